@@ -1,0 +1,51 @@
+"""The result's columns: one row for each event, in memory and on disk alike."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Column(NamedTuple):
+    name: str
+    per: str  # "shot", "pulse" or "bin"
+    units: str
+    meaning: str
+    dtype: str = "<f4"
+
+
+COLUMNS = (
+    Column("status", "shot", "1", "0 if the row can be trusted, else a reason", "<i2"),
+    Column("power_gw", "bin", "GW", "best estimate of the X-ray power; 0 outside the masks"),
+    Column("power_err_gw", "bin", "GW", "1 sigma of power_gw"),
+    Column("s1_power_gw", "bin", "GW", "equation S1 against the U-Net's reference, unsmoothed"),
+    Column("pulse_energy_uj", "pulse", "uJ", "energy of each pulse, in order of time"),
+    Column("pulse_energy_err_uj", "pulse", "uJ", "1 sigma of pulse_energy_uj"),
+    Column("pulse_s1_energy_uj", "pulse", "uJ", "s1_power_gw summed over each pulse's mask"),
+    Column("pulse_time_fs", "pulse", "fs", "time from the bunch's centre of charge"),
+    Column("pulse_fwhm_fs", "pulse", "fs", "width of the fitted Gaussian, instrument resolution included"),
+    Column("delay_fs", "shot", "fs", "second pulse's time minus the first's"),
+    Column("pulse_ratio", "shot", "1", "second pulse's energy over the first's"),
+    Column("pulse_ratio_err", "shot", "1", "1 sigma of pulse_ratio, to first order"),
+    Column("total_energy_uj", "shot", "uJ", "sum of the pulse energies"),
+    Column("total_energy_err_uj", "shot", "uJ", "1 sigma of total_energy_uj"),
+    Column("pulse_count", "shot", "1", "pulses that stand above the noise; -1 if status is not 0", "<i2"),
+    Column("gem_uj", "shot", "uJ", "the gas monitor; NaN when absent"),
+    Column("charge_pc", "shot", "pC", "bunch charge"),
+    Column("fs_per_px", "shot", "fs/px", "time calibration of this shot, along rising column"),
+    Column("mev_per_px", "shot", "MeV/px", "energy calibration of this shot, along rising row"),
+)
+FROM_SHOT = ("timestamp", "gem_uj", "charge_pc", "fs_per_px", "mev_per_px")
+
+
+def row_dtype(pulses: int, bins: int) -> np.dtype:
+    shapes = {"shot": (), "pulse": (pulses,), "bin": (bins,)}
+    return np.dtype([("timestamp", "<i8"), *((c.name, c.dtype, shapes[c.per]) for c in COLUMNS)])
+
+
+def blank_rows(count: int, dtype: np.dtype) -> np.ndarray:
+    rows = np.zeros(count, dtype)
+    for column in COLUMNS:
+        rows[column.name] = np.nan if np.dtype(column.dtype).kind == "f" else -1
+    return rows

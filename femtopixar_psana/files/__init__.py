@@ -1,0 +1,1 @@
+"""The dark, model and result formats."""

@@ -1,0 +1,44 @@
+"""What all our HDF5 files share: a kind, a format version, and plain errors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+
+from .. import __version__
+from ..errors import InputError
+
+FORMAT_VERSIONS = {"dark": 1, "model": 1, "result": 1}
+KIND, VERSION = "femtopixar_kind", "femtopixar_format"
+
+
+def stamp(file: h5py.File, kind: str) -> None:
+    file.attrs.update({KIND: kind, VERSION: FORMAT_VERSIONS[kind], "femtopixar_version": __version__})
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[h5py.File]:
+    """Open a file of one of our kinds, or a "frame file". Damage met while reading it is bad input."""
+    if not path.is_file():
+        raise InputError(f"there is no {kind} at {path}")
+    if not h5py.is_hdf5(path):
+        raise InputError(f"{path} is not an HDF5 file, so it is no {kind}")
+    try:
+        with h5py.File(path, "r") as file:
+            found = file.attrs.get(KIND, "frame file")
+            if found != kind:
+                made = f"is a femtopixar {found}" if KIND in file.attrs else "was not written by femtopixar"
+                raise InputError(f"{path} {made}, but a {kind} is needed here")
+            if kind in FORMAT_VERSIONS and file.attrs[VERSION] > FORMAT_VERSIONS[kind]:
+                raise InputError(
+                    f"{path} has {kind} format {file.attrs[VERSION]}, and this release reads up to "
+                    f"{FORMAT_VERSIONS[kind]}; upgrade femtopixar-psana"
+                )
+            yield file
+    except InputError:
+        raise
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"cannot read the {kind} {path}; it may be damaged ({error})") from error

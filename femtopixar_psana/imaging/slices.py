@@ -1,0 +1,94 @@
+"""The charge, mean energy and energy variance of each time slice, on one time axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil, floor
+
+import numpy as np
+
+from ..errors import InputError
+from .bunch import Bunch
+
+MIN_BINS, USUAL_BINS, MAX_BINS = 24, 256, 768
+AXIS_MARGIN = 1.08
+
+
+@dataclass(frozen=True, eq=False)
+class Slices:
+    """For each camera column, the sums of charge (pC) times energy (MeV) to the powers 0, 1 and 2.
+
+    Column 0 lies at `start_fs` from the centre of charge. Energy counts from the crop's middle row.
+    """
+
+    sums: np.ndarray
+    start_fs: float
+    fs_per_px: float
+
+    @property
+    def time_fs(self) -> np.ndarray:
+        return self.start_fs + self.fs_per_px * np.arange(self.sums.shape[1])
+
+
+def row_energy_mev(bunch: Bunch) -> np.ndarray:
+    rows = len(bunch.counts)
+    return (np.arange(rows, dtype=np.float32) - rows // 2) * np.float32(bunch.mev_per_px)
+
+
+def slice_bunch(bunch: Bunch) -> Slices:
+    energy = row_energy_mev(bunch)
+    sums = np.stack([np.ones_like(energy), energy, energy * energy]) @ np.ascontiguousarray(bunch.counts)
+    sums *= np.float32(bunch.charge_pc / sums[0].sum(dtype=float))
+    centre_px = float(sums[0] @ np.arange(sums.shape[1])) / bunch.charge_pc
+    return Slices(sums, -centre_px * bunch.fs_per_px, bunch.fs_per_px)
+
+
+def choose_time_axis(
+    shots: Sequence[Slices], step_fs: float | None = None, span_fs: tuple[float, float] | None = None
+) -> np.ndarray:
+    """An even axis that holds nearly every shot, with one camera column a bin unless that is too many."""
+    if span_fs is None:
+        ends = np.array([_ends_fs(shot) for shot in shots])
+        span_fs = AXIS_MARGIN * np.quantile(ends[:, 0], 0.02), AXIS_MARGIN * np.quantile(ends[:, 1], 0.98)
+    first, last = span_fs
+    if step_fs is None:
+        step_fs = max(float(np.median([s.fs_per_px for s in shots])), (last - first) / (USUAL_BINS - 3))
+    start, stop = floor(first / step_fs), ceil(last / step_fs) + 1
+    if not MIN_BINS <= stop - start <= MAX_BINS:
+        raise InputError(
+            f"a time axis from {first:.4g} to {last:.4g} fs in steps of {step_fs:.3g} fs has {stop - start} "
+            f"bins, and {MIN_BINS} to {MAX_BINS} are allowed; check that the XTCAV was streaking, or set --step-fs"
+        )
+    return step_fs * np.arange(start, stop)
+
+
+def _ends_fs(shot: Slices) -> np.ndarray:
+    share = np.cumsum(shot.sums[0], dtype=float) / shot.sums[0].sum(dtype=float)
+    return shot.time_fs[[np.argmax(share >= 0.002), np.argmax(share >= 0.998)]]
+
+
+def resample(shots: Sequence[Slices], time_fs: np.ndarray) -> np.ndarray:
+    """Current (kA), mean energy (MeV) and energy variance (MeV^2), as (shots, 3, bins).
+
+    The running sums are interpolated, which conserves charge and energy at any pixel size.
+    """
+    step_fs = time_fs[1] - time_fs[0]
+    width = max(s.sums.shape[1] for s in shots)
+    running = np.zeros((len(shots), 3, width + 5))
+    for row, s in zip(running, shots):
+        row[:, 2 : 2 + s.sums.shape[1]] = s.sums
+    running = running.cumsum(axis=2)
+    start, pixel = np.array([(s.start_fs, s.fs_per_px) for s in shots]).T[..., None]
+    edges_fs = np.append(time_fs, time_fs[-1] + step_fs) - step_fs / 2
+    position = np.clip((edges_fs - start) / pixel + 0.5, 0, width + 1)[:, None]
+    index = position.astype(int)
+    f = position - index
+    index = index + running.shape[2] * np.arange(3 * len(shots)).reshape(-1, 3, 1)
+    a, b, c, d = (running.ravel()[index + k] for k in range(4))
+    catmull_rom = b + f / 2 * (c - a + f * (2 * a - 5 * b + 4 * c - d + f * (3 * (b - c) + d - a)))
+    charge, first, second = np.diff(catmull_rom, axis=2).transpose(1, 0, 2)
+    filled = charge > 1e-3 * charge.max(axis=1, keepdims=True)
+    divisor = np.where(filled, charge, np.inf)
+    mean = first / divisor
+    return np.stack([charge * filled / step_fs, mean, np.maximum(second / divisor - mean**2, 0)], axis=1)

@@ -1,0 +1,1 @@
+"""The default method: its training, and its estimate for a batch of shots."""

@@ -1,0 +1,55 @@
+"""From slice moments to pulses: search, inpaint, fit. Every tensor stays on one device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..pulses.fit import Fit, Gaussians, PulseFit
+from ..pulses.prior import PulsePrior
+from ..pulses.probes import make_probes
+from ..pulses.search import MaskSearch, Placement
+from ..reference.inpainter import Inpainter, mask_bins
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """`measured`, `inpainted` and `leftover` are deviations that share one energy offset.
+
+    `inpainted` is the U-Net's reference. `leftover` is the shot less its fitted pulses.
+    """
+
+    placement: Placement
+    masked_bins: Tensor
+    mask: Tensor
+    measured: Tensor
+    inpainted: Tensor
+    fit: Fit
+    leftover: Tensor
+
+
+class Estimator:
+    def __init__(self, inpainter: Inpainter, prior: PulsePrior) -> None:
+        self.inpainter, self.prior, self.template = inpainter, prior, inpainter.template
+        self.search = MaskSearch(prior, inpainter.precision, self.template.time_fs)
+        self.fit = PulseFit(prior, inpainter.precision, self.template.time_fs)
+        self.probes = make_probes(self.template, inpainter.precision, prior, prior.sigma_fs)
+
+    @torch.no_grad()
+    def __call__(self, deviations: Tensor) -> Estimate:
+        # The masks are placed in double precision, before the network runs: its rounding, which
+        # varies with batch and device, can never tip a choice.
+        placement = self.search(deviations)
+        masked_bins = mask_bins(placement.time_fs, self.template.time_fs, self.prior.mask_bins)
+        # Tails outside the masks would pull the reference down, so the context goes without them.
+        context = self.template.centred(deviations - placement.signal)
+        inpainting = self.inpainter.prepare(context, masked_bins)
+        correction = self.inpainter.correction(inpainting)
+        measured = context + placement.signal
+        fit = self.fit(measured - correction, Gaussians.at(placement, self.prior), bins=masked_bins)
+        inpainted = inpainting.linear + correction
+        return Estimate(
+            placement, masked_bins, inpainting.mask[:, 0], measured, inpainted, fit, measured - fit.signal
+        )

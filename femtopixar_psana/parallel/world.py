@@ -1,0 +1,93 @@
+"""The ranks of a job. A job started without a launcher is one rank, and needs no MPI library."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ..errors import InputError
+
+Value = TypeVar("Value")
+SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+POLL_SECONDS = 0.005
+
+
+class AgreedError(InputError):
+    """Bad input that every rank knows of, so the job can end without an abort."""
+
+
+class World:
+    """Every method but `abort` is collective."""
+
+    def __init__(self, comm: Any = None) -> None:
+        self._comm = comm
+        self.rank: int = comm.rank if comm else 0
+        self.size: int = comm.size if comm else 1
+        neighbours = self.share((os.uname().nodename, os.sched_getaffinity(0)))
+        node, cores = neighbours[self.rank]
+        self.node_rank = sum(other == node for other, _ in neighbours[: self.rank])
+        self.own_cores = max(
+            1, len(cores) // sum(other == node and bool(cores & its) for other, its in neighbours)
+        )
+
+    @staticmethod
+    def launched() -> World:
+        """The ranks that mpirun or srun started."""
+        size = next((int(os.environ[name]) for name in SIZE_VARIABLES if name in os.environ), None)
+        if size == 1 or (size is None and "PMIX_RANK" not in os.environ):
+            return World()
+        from mpi4py import MPI
+
+        if size not in (None, MPI.COMM_WORLD.size):
+            raise InputError(
+                f"the launcher started {size} ranks, but MPI sees {MPI.COMM_WORLD.size}; "
+                "use the mpirun of the MPI library that mpi4py loads"
+            )
+        return World(MPI.COMM_WORLD)
+
+    @property
+    def is_root(self) -> bool:
+        return self.rank == 0
+
+    def share(self, value: Value) -> list[Value]:
+        """Every rank's value, on every rank."""
+        return self._met().allgather(value) if self._comm else [value]
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every rank's value on the root, and nothing on the others."""
+        return (self._met().gather(value) or []) if self._comm else [value]
+
+    def together(self, step: Callable[[], Value]) -> Value:
+        """Run a step that is not itself collective. If it meets bad input on any rank, all ranks raise."""
+        problem = None
+        try:
+            value = step()
+        except (InputError, OSError) as error:
+            problem = str(error)
+        for message in self.share(problem):
+            if message is not None:
+                raise AgreedError(message)
+        return value
+
+    def on_root(self, step: Callable[[], Value]) -> Value | None:
+        """As `together`, with the other ranks waiting; they get None."""
+        return self.together(step if self.is_root else lambda: None)
+
+    def from_root(self, step: Callable[[], Value]) -> Value:
+        """As `on_root`, but every rank gets the value."""
+        value: Any = self.on_root(step)
+        return self._comm.bcast(value) if self._comm else value
+
+    def abort(self) -> None:
+        """End all ranks; a plain exit would leave the others waiting for this one."""
+        if self._comm:
+            self._comm.Abort(1)
+
+    def _met(self) -> Any:
+        # MPI waits by spinning, which would take the cores from ranks that still work.
+        request = self._comm.Ibarrier()
+        while not request.Test():
+            time.sleep(POLL_SECONDS)
+        return self._comm

@@ -1,0 +1,182 @@
+"""Learns the pulse prior from a lasing run: no labels, and no gas monitor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from math import log
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..progress import Progress
+from ..records import concatenate, select
+from ..reference.linear import amplitude_noise
+from ..reference.template import Template
+from .fit import TIME, WIDTH, Fit, Gaussians, PulseFit
+from .prior import FWHM_PER_SIGMA, ROUGHNESS_LENGTHS, PulsePrior, unit_pulse
+from .search import MaskSearch
+
+MASK_PER_FWHM = 2.5
+DEFAULT_MASK_SHARE = 0.16  # of the window; the paper's mask is 16 columns, on a bunch of 120 or more
+DEFAULT_ROUGHNESS = (0.2, 0.15, 0.05, 0.02)
+UNKNOWN_HEAT_SCATTER = 3.0
+SCAN_SHOTS = 48
+SCAN_WIDTHS = 6
+TUNING_SHOTS = 96
+BATCH_SHOTS = 128
+ROUNDS = 5
+CLEAR_SIGMAS = 4.0
+MIN_CLEAR_SHOTS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class PriorLearner:
+    """Makes priors for one noise model. `mask_fs` and `window_fs` override what the data suggest."""
+
+    template: Template
+    precision: Tensor
+    pulses: int
+    mask_fs: float | None = None
+    window_fs: tuple[float, float] | None = None
+
+    @property
+    def widest_window_fs(self) -> tuple[float, float]:
+        return self.window_fs or self.template.core_fs
+
+    def without_lasing(self) -> PulsePrior:
+        first, last = self.widest_window_fs
+        return self._open((self.mask_fs or DEFAULT_MASK_SHARE * (last - first)) / MASK_PER_FWHM)
+
+    def from_lasing(self, lasing: Tensor, progress: Progress) -> PulsePrior:
+        """Find the width that best explains the run, then fit its shots and refine the prior in turn."""
+        first, last = self.widest_window_fs
+        widest_fs = (last - first) / (self.pulses + 2)
+        narrowest_fs = min(max(3 * self.template.step_fs, widest_fs / 12), widest_fs)
+        widths_fs = torch.linspace(log(narrowest_fs), log(widest_fs), SCAN_WIDTHS).exp().tolist()
+        sample = _thinned(lasing, SCAN_SHOTS)
+        trials = [(prior, self._fit(prior, sample)) for prior in map(self._open, widths_fs)]
+        prior, fit = max(trials, key=lambda trial: float(trial[1].evidence.nan_to_num(0).median()))
+        prior = replace(prior, typical_uj=max(prior.typical_uj, float(fit.energy_uj.abs().quantile(0.7))))
+        for _ in progress(range(ROUNDS), "learning the pulses", "round", ROUNDS):
+            prior = self._refined(prior, lasing)
+        return prior
+
+    def _mask_bins(self, fwhm_fs: float) -> int:
+        bins = round((self.mask_fs or MASK_PER_FWHM * fwhm_fs) / self.template.step_fs)
+        return min(max(bins, 3), int(0.8 * len(self.template.time_fs)) // self.pulses)
+
+    def _open(self, fwhm_fs: float) -> PulsePrior:
+        """Pulses of about this width, anywhere in the window, with S2's scale left free."""
+        time_fs, sigma_fs = self.template.time_fs, fwhm_fs / FWHM_PER_SIGMA
+        first, last = self.widest_window_fs
+        shapes = unit_pulse(
+            time_fs, torch.linspace(first, last, 15).to(time_fs), time_fs.new_tensor(sigma_fs)
+        )
+        current_noise, loss_noise, heat_noise = (
+            float(amplitude_noise(shapes, channel, self.precision).median()) for channel in range(3)
+        )
+        return PulsePrior(
+            window_fs=(first, last),
+            mask_bins=self._mask_bins(fwhm_fs),
+            time_fs=time_fs.new_full((self.pulses,), (first + last) / 2),
+            time_covariance=torch.eye(self.pulses).to(time_fs) * (last - first) ** 2,
+            log_sigma=time_fs.new_full((self.pulses,), log(sigma_fs)),
+            log_sigma_scatter=time_fs.new_full((self.pulses,), 0.25),
+            roughness=time_fs.new_tensor(DEFAULT_ROUGHNESS).expand(3, len(ROUGHNESS_LENGTHS)).clone(),
+            shear_fs_per_mev=time_fs.new_zeros(()),
+            current_per_gw=current_noise / loss_noise,
+            heat_per_gw=heat_noise / loss_noise,
+            heat_scatter=time_fs.new_tensor(UNKNOWN_HEAT_SCATTER),
+            typical_uj=12 * loss_noise,
+            learned=False,
+        )
+
+    def _fit(self, prior: PulsePrior, deviations: Tensor) -> Fit:
+        search, fit = (
+            stage(prior, self.precision, self.template.time_fs) for stage in (MaskSearch, PulseFit)
+        )
+        batches = deviations.split(BATCH_SHOTS)
+        return concatenate([fit(batch, Gaussians.at(search(batch), prior)) for batch in batches])
+
+    def _refined(self, prior: PulsePrior, lasing: Tensor) -> PulsePrior:
+        """One round of expectation maximisation, on the shots whose pulses all stand clear of the noise."""
+        fit = self._fit(prior, lasing)
+        times, log_sigma = fit.gaussians.time_fs, fit.gaussians.log_sigma
+        usual = _usual_shots(fit)
+        doubt = 1 + 10 / int(usual.sum())  # a short run understates the jitter
+        time_covariance = torch.cov(times[usual].T).reshape(self.pulses, self.pulses)
+        time_covariance = doubt * (time_covariance + fit.covariance[usual, TIME, :, TIME].mean(0))
+        width_variance = log_sigma[usual].var(0) + fit.covariance[usual, WIDTH, :, WIDTH].mean(0).diagonal()
+        time_fs, reach_fs = times[usual].mean(0), 5 * time_covariance.diagonal().sqrt()
+        first, last = self.widest_window_fs
+
+        # S2 is pinned to S1: on average the two must give the same energy. Once the masks sit right
+        # every shot counts, as the clear ones include those whose noise flatters S1.
+        counted = fit.evidence.isfinite() if prior.learned else usual
+        ratio = float(fit.heat_energy_uj[counted].sum() / fit.energy_uj[counted].sum())
+        refined = replace(
+            prior,
+            window_fs=(
+                max(first, float((time_fs - reach_fs).min())),
+                min(last, float((time_fs + reach_fs).max())),
+            ),
+            mask_bins=self._mask_bins(FWHM_PER_SIGMA * float(log_sigma[usual].mean(0).max().exp())),
+            time_fs=time_fs,
+            time_covariance=time_covariance,
+            log_sigma=log_sigma[usual].mean(0),
+            log_sigma_scatter=(doubt * width_variance).sqrt().clamp(min=0.05),
+            heat_per_gw=prior.heat_per_gw * ratio,
+            typical_uj=float(fit.energy_uj[counted].square().mean().sqrt()),
+            learned=True,
+        )
+        chosen = _thinned(usual.nonzero()[:, 0], TUNING_SHOTS)
+        start = select(fit.gaussians, chosen)
+        return self._tuned(refined, lasing[chosen], replace(start, heat_uj=start.heat_uj / ratio))
+
+    def _tuned(self, prior: PulsePrior, lasing: Tensor, start: Gaussians) -> PulsePrior:
+        """The roughness, scatter of S2 and shear that make the shots most likely."""
+        default = lasing.new_tensor([*DEFAULT_ROUGHNESS * 3, 0.3, 1]).log()
+        shear_unit = 0.2 * prior.current_per_gw * prior.sigma_fs
+        logs = torch.cat([prior.roughness.flatten(), prior.heat_scatter[None]]).log()
+        free = torch.cat([logs, prior.shear_fs_per_mev[None] / shear_unit]).requires_grad_()
+        optimiser = torch.optim.LBFGS([free], max_iter=7, line_search_fn="strong_wolfe")
+
+        def trial(free: Tensor) -> PulsePrior:
+            sizes = free[:-1].clamp(-7, 4).exp()
+            return replace(
+                prior,
+                roughness=sizes[:-1].view(3, -1),
+                heat_scatter=sizes[-1],
+                shear_fs_per_mev=shear_unit * free[-1],
+            )
+
+        def cost() -> Tensor:
+            optimiser.zero_grad()
+            evidence = PulseFit(trial(free), self.precision, self.template.time_fs)(
+                lasing, start, steps=1
+            ).evidence
+            value = (0.5 * (free - default).square().sum() - evidence.sum()) / len(lasing)
+            value.backward()
+            return value
+
+        optimiser.step(cost)
+        return trial(free.detach())
+
+
+def _usual_shots(fit: Fit) -> Tensor:
+    """Shots with every pulse clear of the noise, and none far from where that pulse usually is."""
+    times = fit.gaussians.time_fs
+    significance = (fit.energy_uj / fit.energy_err_uj).amin(1).nan_to_num(0)
+    clear = significance > min(CLEAR_SIGMAS, max(2.5, float(significance.quantile(0.8))))
+    if int(clear.sum()) < max(MIN_CLEAR_SHOTS, 0.05 * len(clear)):
+        raise InputError(
+            f"only {int(clear.sum())} of {len(clear)} lasing shots show {times.shape[1]} pulse(s) above the "
+            "noise; check that --lasing names a lasing run, and that --pulses is not more than it has"
+        )
+    offset = (times - times[clear].median(0).values).abs()
+    return clear & (offset <= 6.5 * offset[clear].median(0).values + 1e-9).all(1)  # 4.4 sigma
+
+
+def _thinned(rows: Tensor, most: int) -> Tensor:
+    return rows[:: -(-len(rows) // most)]

@@ -1,0 +1,72 @@
+"""What is known about the pulses before a shot is seen."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import log, sqrt
+
+import torch
+from torch import Tensor
+
+from ..reference.linear import gaussian
+from ..reference.template import CURRENT, HEAT, LOSS
+
+FWHM_PER_SIGMA = sqrt(8 * log(2))
+ROUGHNESS_LENGTHS = (1.0, 0.4, 0.15, 1e-3)  # in pulse sigmas; the last is single bins
+ENVELOPE_SIGMAS = 1.25
+
+
+@dataclass(frozen=True, eq=False)
+class PulsePrior:
+    """Pulses in order of time. Nothing here says how strong a given shot's pulses are.
+
+    A pulse is a Gaussian plus roughness, both in proportion to its energy. `roughness` is (3, lengths):
+    charge that lasing moves, structure in the power, and departures from equation S2.
+    `heat_per_gw` is the scale that S2 lacks, and `heat_scatter` its relative jitter. Electrons
+    that lose energy arrive earlier by `shear_fs_per_mev`, so the current follows the slope of the power.
+    """
+
+    window_fs: tuple[float, float]
+    mask_bins: int
+    time_fs: Tensor
+    time_covariance: Tensor
+    log_sigma: Tensor
+    log_sigma_scatter: Tensor
+    roughness: Tensor
+    shear_fs_per_mev: Tensor
+    current_per_gw: float
+    heat_per_gw: float
+    heat_scatter: Tensor
+    typical_uj: float
+    learned: bool
+
+    @property
+    def pulses(self) -> int:
+        return len(self.time_fs)
+
+    @property
+    def sigma_fs(self) -> float:
+        return float(self.log_sigma.mean().exp())
+
+    def mixing(self, time_fs: Tensor) -> Tensor:
+        """The matrix from a pulse's three parts, in GW, to the deviations; both flattened."""
+        channels = time_fs.new_zeros(3, 3)
+        channels[CURRENT, CURRENT], channels[LOSS, LOSS] = self.current_per_gw, 1
+        channels[HEAT, LOSS] = channels[HEAT, HEAT] = self.heat_per_gw
+        same_bin = torch.eye(len(time_fs)).to(time_fs)
+        (slope,) = torch.gradient(same_bin, spacing=float(time_fs[1] - time_fs[0]), dim=0)
+        moves = time_fs.new_zeros(3, 3)
+        moves[CURRENT, LOSS] = 1
+        return torch.kron(channels, same_bin) + self.shear_fs_per_mev * torch.kron(moves, slope.contiguous())
+
+    def roughness_covariance(self, time_fs: Tensor) -> Tensor:
+        """(3, bins, bins), relative to the envelope of the pulse."""
+        lengths_fs = self.sigma_fs * time_fs.new_tensor(ROUGHNESS_LENGTHS)
+        distance = (time_fs[:, None] - time_fs) / lengths_fs[:, None, None]
+        return torch.tensordot(self.roughness**2, gaussian(distance), dims=1)
+
+
+def unit_pulse(time_fs: Tensor, centre_fs: Tensor, sigma_fs: Tensor) -> Tensor:
+    """The power in GW of a Gaussian pulse of 1 uJ; time is the last axis."""
+    sigma_fs = sigma_fs[..., None]
+    return gaussian((time_fs - centre_fs[..., None]) / sigma_fs) / (sqrt(2 * torch.pi) * sigma_fs)

@@ -1,0 +1,1 @@
+"""What a bunch would have looked like without lasing."""

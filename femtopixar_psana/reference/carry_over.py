@@ -1,0 +1,25 @@
+"""What an earlier model can lend to a new one whose time axis has the same step."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from .inpainter import Inpainter
+
+
+def carried_covariance(earlier: Inpainter, time_fs: Tensor) -> Tensor:
+    """Its covariance on the new axis, zero in bins that it lacks."""
+    same = torch.block_diag(*[_same_bins(earlier, time_fs)] * 3)
+    return same @ torch.cholesky_inverse(torch.linalg.cholesky(earlier.precision)) @ same.T
+
+
+def carried_weights(earlier: Inpainter, new: Inpainter) -> dict[str, Tensor]:
+    same = _same_bins(earlier, new.template.time_fs).float()
+    position = torch.zeros_like(new.network.position)
+    position[:, : same.shape[0]] = earlier.network.position.detach()[:, : same.shape[1]] @ same.T
+    return {**earlier.network.state_dict(), "position": position}
+
+
+def _same_bins(earlier: Inpainter, time_fs: Tensor) -> Tensor:
+    return ((time_fs[:, None] - earlier.template.time_fs).abs() < earlier.template.step_fs / 2).double()

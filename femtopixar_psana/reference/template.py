@@ -1,0 +1,75 @@
+"""The mean lasing-off bunch, and a shot's deviation from it in the units of lasing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+CURRENT, LOSS, HEAT = range(3)
+LASING = slice(LOSS, HEAT + 1)
+HEAT_EXPONENT = 2 / 3  # the paper's equation S2
+END_SHARE = 0.05  # of the charge
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """Mean slice moments on the model's time axis."""
+
+    time_fs: Tensor
+    current_ka: Tensor
+    energy_mev: Tensor
+    variance_mev2: Tensor
+    step_fs: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        # A plain number, so that using it never waits for a GPU.
+        object.__setattr__(self, "step_fs", float(self.time_fs[1] - self.time_fs[0]))
+
+    @property
+    def core_fs(self) -> tuple[float, float]:
+        """The bunch without its ends, which vary too much to be inferred from the rest."""
+        share = self.current_ka.cumsum(0) / self.current_ka.sum()
+        first, last = self.time_fs[
+            torch.searchsorted(share, share.new_tensor([END_SHARE, 1 - END_SHARE]))
+        ].tolist()
+        return first, last
+
+    def moments(self, deviations: Tensor) -> Tensor:
+        """The inverse of `deviations`, but for the energy offset."""
+        current = deviations[:, CURRENT] + self.current_ka
+        divisor = current.clamp(min=1e-3 * self.current_ka.max())
+        energy = self.energy_mev - deviations[:, LOSS] / divisor
+        return torch.stack(
+            [current, energy, self.variance_mev2 + deviations[:, HEAT] / divisor**HEAT_EXPONENT], 1
+        )
+
+    def deviations(self, moments: Tensor) -> Tensor:
+        """Moments (shots, 3, bins) as CURRENT (kA), LOSS (GW) and HEAT, each less the template's.
+
+        LOSS is equation S1 and HEAT equation S2, both against the template. So a pulse adds its
+        own shape to each, whatever the current.
+        """
+        current, energy, variance = moments.unbind(1)
+        loss = current * (self.energy_mev - energy)
+        heat = current**HEAT_EXPONENT * (variance - self.variance_mev2)
+        return self.centred(torch.stack([current - self.current_ka, loss, heat], dim=1))
+
+    def centred(self, deviations: Tensor) -> Tensor:
+        """Shift the whole bunch in energy until its LOSS sums to zero: beam energy jitters freely."""
+        current = deviations[:, CURRENT] + self.current_ka
+        shift_mev = deviations[:, LOSS].sum(1, keepdim=True) / current.sum(1, keepdim=True)
+        result = deviations.clone()
+        result[:, LOSS] -= shift_mev * current
+        return result
+
+
+def fit_template(moments: Tensor, time_fs: Tensor) -> Template:
+    current, energy, variance = moments.unbind(1)
+    weight = current.sum(0).clamp(min=1e-12)
+    mean_energy = torch.zeros_like(time_fs)
+    for _ in range(3):  # each shot's energy offset is known only against the mean of all
+        offset = (current * (energy - mean_energy)).sum(1, keepdim=True) / current.sum(1, keepdim=True)
+        mean_energy = (current * (energy - offset)).sum(0) / weight
+    return Template(time_fs, current.mean(0), mean_energy, (current * variance).sum(0) / weight)

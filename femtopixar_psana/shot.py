@@ -1,0 +1,29 @@
+"""One event, as every source delivers it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import nan
+
+import numpy as np
+
+from .status import Status
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    """A camera frame (energy rows, time columns) and the beam data that go with it.
+
+    `fs_per_px` and `mev_per_px` are signed, along rising index. `origin_px` is the sensor row and
+    column of the frame's first pixel, where known. A source sets `status` if it sees a fault.
+    """
+
+    image: np.ndarray | None
+    fs_per_px: float = nan
+    mev_per_px: float = nan
+    charge_pc: float = nan
+    gem_uj: float = nan
+    timestamp: int = 0
+    origin_px: tuple[int, int] | None = None
+    dark_subtracted: bool = False
+    status: Status = Status.OK

@@ -1,0 +1,1 @@
+"""A seeded beam model with known truth, written as real xtc2 runs."""

@@ -1,0 +1,1 @@
+"""Where shots come from: psana2 and frame files."""

@@ -1,0 +1,31 @@
+"""Imports psana2 without letting it reach for SLAC's servers."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from ..errors import InputError
+
+
+def import_psana(mpi_engine: bool = False) -> Any:
+    """The first call decides whether psana's MPI engine is on; with it on, that call is collective."""
+    during_import = {
+        "KRB5_CONFIG": str(Path(__file__).with_name("offline-krb5.conf")),
+        "PS_PARALLEL": "mpi" if mpi_engine else "none",
+    }
+    try:
+        with patch.dict(os.environ, during_import):
+            import psana
+            import psana.dgramedit
+
+            added = {name: value for name, value in os.environ.items() if name not in during_import}
+    except ImportError as error:
+        raise InputError(
+            f"xtc2 runs need psana2, which cannot be imported ({error}); "
+            "use SLAC's conda2 environment, or install this package with its [psana] extra"
+        ) from error
+    os.environ.update(added)  # psana leaves notes for itself there
+    return psana
