@@ -23,6 +23,8 @@ from .dark import read_dark, write_dark
 from .hdf5 import reading, stamp
 from .output import Output
 
+INPAINTER_ARRAYS = ("precision", "scale", "high_pass", "detail_scale")
+
 
 def save_model(model: Model, path: str | os.PathLike[str], overwrite: bool = False) -> None:
     with Output(Path(path), overwrite) as output:
@@ -31,7 +33,7 @@ def save_model(model: Model, path: str | os.PathLike[str], overwrite: bool = Fal
 
 def write_model_file(model: Model, output: Output) -> None:
     inpainter = model.inpainter
-    arrays = {"precision": inpainter.precision, "scale": inpainter.scale, "held_out": model.held_out}
+    arrays = {name: getattr(inpainter, name) for name in INPAINTER_ARRAYS} | {"held_out": model.held_out}
     with h5py.File(output.draft, "w") as file:
         stamp(file, "model")
         file.attrs["preset"] = "fast"
@@ -58,7 +60,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
             network = UNet(INPUT_CHANNELS, 2, len(template.time_fs))
         network.load_state_dict(_read(file["network"]))
         return Model(
-            Inpainter(template, arrays["precision"], arrays["scale"], network),
+            Inpainter(template, network=network, **{name: arrays[name] for name in INPAINTER_ARRAYS}),
             PulsePrior(**_read(file["prior"])),
             Limits(**_read(file["limits"])),
             arrays["held_out"],

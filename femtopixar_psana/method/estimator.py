@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from ..pulses.fit import Fit, Gaussians, PulseFit
+from ..pulses.fit import Fit, PulseFit
 from ..pulses.prior import PulsePrior
 from ..pulses.probes import make_probes
 from ..pulses.search import MaskSearch, Placement
@@ -31,10 +31,13 @@ class Estimate:
 
 
 class Estimator:
-    def __init__(self, inpainter: Inpainter, prior: PulsePrior) -> None:
+    """Unless `tied`, the fit takes the energies of LOSS and HEAT to have nothing to do with each other."""
+
+    def __init__(self, inpainter: Inpainter, prior: PulsePrior, tied: bool = True) -> None:
         self.inpainter, self.prior, self.template = inpainter, prior, inpainter.template
-        self.search = MaskSearch(prior, inpainter.precision, self.template.time_fs)
-        self.fit = PulseFit(prior, inpainter.precision, self.template.time_fs)
+        self.search = MaskSearch(prior, inpainter.precision, self.template)
+        loose = replace(prior, heat_scatter=torch.full_like(prior.heat_scatter, 100))
+        self.fit = PulseFit(prior if tied else loose, inpainter.precision, self.template)
         self.probes = make_probes(self.template, inpainter.precision, prior, prior.sigma_fs)
 
     @torch.no_grad()
@@ -48,7 +51,8 @@ class Estimator:
         inpainting = self.inpainter.prepare(context, masked_bins)
         correction = self.inpainter.correction(inpainting)
         measured = context + placement.signal
-        fit = self.fit(measured - correction, Gaussians.at(placement, self.prior), bins=masked_bins)
+        corrected = measured - correction
+        fit = self.fit(corrected, self.search.reweighed(placement, corrected), masked_bins)
         inpainted = inpainting.linear + correction
         return Estimate(
             placement, masked_bins, inpainting.mask[:, 0], measured, inpainted, fit, measured - fit.signal

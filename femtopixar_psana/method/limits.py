@@ -68,8 +68,7 @@ def fit_limits(
     """From the `usual_outline` of the training shots, and held-out shots analysed with the search running."""
     doubt = _doubt(shots)
     enough = held_significance.numel() * FALSE_ALARM_RATE >= 2
-    # Noise gives either sign alike, so both tails serve to count false alarms.
-    detection = float(held_significance.abs().quantile(1 - 2 * FALSE_ALARM_RATE)) if enough else 3.5 * doubt
+    detection = float(held_significance.quantile(1 - FALSE_ALARM_RATE)) if enough else 3.5 * doubt
     return Limits(
         *usual,
         peak_sigmas=doubt * max(PEAK_SIGMAS, 1.4 * float(held_responses[:, 2].amax(1).quantile(0.99))),

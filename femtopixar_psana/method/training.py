@@ -16,14 +16,14 @@ from ..imaging.slices import choose_time_axis
 from ..progress import Progress
 from ..pulses.learning import PriorLearner
 from ..pulses.prior import PulsePrior
-from ..pulses.probes import make_probes
+from ..pulses.search import MaskSearch
 from ..records import concatenate
 from ..reference.carry_over import carried_covariance, carried_weights
 from ..reference.inpainter import Inpainter, mask_bins, untrained_inpainter
 from ..reference.linear import fit_precision
 from ..reference.template import Template, fit_template
 from ..reference.training import train_network
-from .estimator import Estimator
+from .estimator import Estimate, Estimator
 from .limits import fit_limits, outline, usual_outline
 from .model import Model
 from .selection import Sample, by_gas_monitor, ordinary
@@ -63,19 +63,16 @@ def train_model(
         deviations = template.deviations(moments)
         training, validation = deviations[held:], deviations[:held] if held else deviations
         covariance = carried_covariance(start.inpainter, time_fs) if start else None
-        inpainter = untrained_inpainter(training, template, fit_precision(training, template, covariance))
-        prior = _prior(inpainter, lasing, settings, progress)
+        precision = fit_precision(training, template, covariance)
+        lasing_deviations = None if lasing is None else _lasing_deviations(lasing, template)
+        prior = _prior(template, precision, lasing_deviations, settings, progress)
+        inpainter = untrained_inpainter(training, template, precision, 2.2 * prior.sigma_fs)
         losses = []
         if held:
-            probes = (
-                make_probes(template, inpainter.precision, prior, 0.7 * prior.sigma_fs)
-                .filters[:, :2]
-                .flatten(1)
-            )
             weights = carried_weights(start.inpainter, inpainter) if start else None
-            masks = _mask_drawer(template, prior)
+            masks, rounds = _mask_drawer(inpainter, prior), settings.max_rounds
             losses = train_network(
-                inpainter, training, validation, masks, probes, settings.max_rounds, progress, weights
+                inpainter, training, validation, masks, prior.sigma_fs, rounds, progress, weights
             )
     info = {
         "training_shots": len(training),
@@ -84,13 +81,19 @@ def train_model(
         "validation_losses": losses,
         "settings": asdict(settings),
     }
+    if lasing_deviations is not None:
+        prior = _pinned(inpainter, prior, lasing_deviations)
     usual = usual_outline(outline(template, deviations))
     return _finished(inpainter, prior, validation[:MOST_HELD_OUT].float(), usual, info)
 
 
 def retarget_model(model: Model, lasing: Sample, settings: TrainSettings, progress: Progress) -> Model:
     """The same network, with the pulses of another lasing run."""
-    prior = _prior(model.inpainter, lasing, settings, progress)
+    inpainter = model.inpainter
+    deviations = _lasing_deviations(lasing, inpainter.template)
+    prior = _pinned(
+        inpainter, _prior(inpainter.template, inpainter.precision, deviations, settings, progress), deviations
+    )
     usual = model.limits.outline_centre, model.limits.outline_tolerance
     changed = {name: getattr(settings, name) for name in ("pulses", "mask_fs", "window_fs")}
     info = model.info | {"settings": model.info["settings"] | changed}
@@ -109,12 +112,9 @@ def _require(count: int, left_out: Counter[str], settings: TrainSettings) -> Non
 
 
 def _prior(
-    inpainter: Inpainter, lasing: Sample | None, settings: TrainSettings, progress: Progress
+    template: Template, precision: Tensor, lasing: Tensor | None, settings: TrainSettings, progress: Progress
 ) -> PulsePrior:
-    template = inpainter.template
-    learner = PriorLearner(
-        template, inpainter.precision, settings.pulses, settings.mask_fs, settings.window_fs
-    )
+    learner = PriorLearner(template, precision, settings.pulses, settings.mask_fs, settings.window_fs)
     first, last = learner.widest_window_fs
     if first < template.time_fs[0] or last > template.time_fs[-1]:
         raise InputError(
@@ -126,27 +126,48 @@ def _prior(
             f"{settings.pulses} masks of {settings.mask_fs:g} fs would cover the whole bunch; "
             "lower --mask-fs or --pulses"
         )
-    if lasing is None:
-        return learner.without_lasing()
+    return learner.without_lasing() if lasing is None else learner.from_lasing(lasing, progress)
+
+
+def _lasing_deviations(lasing: Sample, template: Template) -> Tensor:
     if not lasing.slices:
         reasons = ", ".join(f"{n} {reason}" for reason, n in lasing.left_out.most_common()) or "it is empty"
         raise InputError(f"the lasing run has no usable shot ({reasons})")
     spread_out = lasing.taken(np.arange(0, len(lasing.slices), -(-len(lasing.slices) // MOST_LASING_SHOTS)))
-    return learner.from_lasing(template.deviations(spread_out.moments(template.time_fs.numpy())), progress)
+    return template.deviations(spread_out.moments(template.time_fs.numpy()))
 
 
-def _mask_drawer(template: Template, prior: PulsePrior) -> Callable[[int], Tensor]:
-    """Half of the masks go where the pulses are. The rest go anywhere, for other delays."""
+def _pinned(inpainter: Inpainter, prior: PulsePrior, lasing: Tensor) -> PulsePrior:
+    """Pin equation S2 to S1: fitted apart, the two must give the run the same energy.
+
+    Pulses count by their energy, so that a small offset of the reference cannot sway the scale.
+    The weights come from the tied fit, whose noise favours neither equation.
+    """
+    weight = _estimated(Estimator(inpainter, prior), lasing).fit.energy_uj
+    apart = _estimated(Estimator(inpainter, prior, tied=False), lasing).fit
+    ratio = (weight * apart.heat_energy_uj).nansum() / (weight * apart.energy_uj).nansum()
+    return replace(prior, heat_per_gw=prior.heat_per_gw * float(ratio))
+
+
+def _estimated(estimator: Estimator, deviations: Tensor) -> Estimate:
+    return concatenate([estimator(batch.double()) for batch in deviations.split(BATCH_SHOTS)])
+
+
+def _mask_drawer(inpainter: Inpainter, prior: PulsePrior) -> Callable[[Tensor], Tensor]:
+    """Most masks go near where that shot would lase. The rest go anywhere, for other delays."""
+    template = inpainter.template
     first, last = template.core_fs
-    spread = 1.3 * torch.linalg.cholesky(prior.time_covariance)
+    search = MaskSearch(prior, inpainter.precision, template)
 
-    def draw(count: int) -> Tensor:
-        centres_fs = first + (last - first) * torch.rand(count, prior.pulses, dtype=torch.float64)
+    def draw(batch: Tensor) -> Tensor:
+        centres_fs = first + (last - first) * torch.rand(len(batch), prior.pulses, dtype=torch.float64)
         if prior.learned:
-            centres_fs[::2] = prior.time_fs + torch.randn_like(centres_fs[::2]) @ spread.T
-        return mask_bins(
-            centres_fs, template.time_fs, max(2, round(prior.mask_bins * (0.8 + 0.4 * torch.rand(()).item())))
-        )
+            near = slice(len(batch) // 4, None)
+            centres_fs[near] = search.drawn_times(batch[near]) + 0.4 * prior.sigma_fs * torch.randn_like(
+                centres_fs[near]
+            )
+        width_bins = round(prior.mask_bins * float(torch.empty(()).uniform_(0.8, 1.2)))
+        return mask_bins(centres_fs, template.time_fs, width_bins)
 
     return draw
 
@@ -160,7 +181,7 @@ def _finished(
 ) -> Model:
     """Set the limits and measure the noise floor, on held-out shots and with the search running."""
     estimator = Estimator(inpainter, prior)
-    estimate = concatenate([estimator(batch.double()) for batch in held_out.split(BATCH_SHOTS)])
+    estimate = _estimated(estimator, held_out)
     energy_uj, responses = estimate.fit.energy_uj, estimator.probes(estimate.leftover)
     limits = fit_limits(usual, info["training_shots"], responses, energy_uj / estimate.fit.energy_err_uj)
     floor_uj = energy_uj.square().mean(0).sqrt().tolist() if info["validation_shots"] else None

@@ -16,11 +16,12 @@ from torch import Tensor
 from torch.linalg import cholesky_ex, solve_triangular
 
 from ..reference.linear import amplitude_noise
-from ..reference.template import HEAT, LOSS
+from ..reference.template import HEAT, LOSS, Template
 from .prior import ENVELOPE_SIGMAS, PulsePrior, unit_pulse
 from .search import Placement
 
 AMPLITUDE, TIME, WIDTH, EXTRA_HEAT = range(4)
+STEPS = 3
 MAX_WIDTH_STEP = 0.4
 WIDTH_RANGE = log(3)
 REACH_SIGMAS = 5
@@ -34,11 +35,6 @@ class Gaussians:
     heat_uj: Tensor
     time_fs: Tensor
     log_sigma: Tensor
-
-    @staticmethod
-    def at(placement: Placement, prior: PulsePrior) -> Gaussians:
-        log_sigma = prior.log_sigma.expand_as(placement.time_fs)
-        return Gaussians(placement.loss_uj, placement.heat_uj, placement.time_fs, log_sigma)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,14 +65,14 @@ class PulseFit:
     It works on a pulse's three parts (see `PulsePrior.mixing`), on the bins near the window.
     """
 
-    def __init__(self, prior: PulsePrior, precision: Tensor, time_fs: Tensor) -> None:
-        self.prior, self.step_fs = prior, float(time_fs[1] - time_fs[0])
+    def __init__(self, prior: PulsePrior, precision: Tensor, template: Template) -> None:
+        self.prior, self.step_fs, time_fs = prior, template.step_fs, template.time_fs
         reach_fs = max(REACH_SIGMAS * prior.sigma_fs, prior.mask_bins * self.step_fs / 2) + self.step_fs
         limits = time_fs.new_tensor([prior.window_fs[0] - reach_fs, prior.window_fs[1] + reach_fs])
         self.near = slice(*torch.searchsorted(time_fs, limits).tolist())
         self.time_fs = time_fs[self.near]
         self.mask_bins = min(prior.mask_bins, len(self.time_fs))
-        self.mixing = prior.mixing(time_fs).view(-1, 3, len(time_fs))[..., self.near].flatten(1)
+        self.mixing = prior.mixing(template).view(-1, 3, len(time_fs))[..., self.near].flatten(1)
         self.filters = precision @ self.mixing
         self.precision = self.mixing.T @ self.filters
 
@@ -86,20 +82,28 @@ class PulseFit:
         each = torch.eye(prior.pulses).to(time_fs)
         self.information = torch.block_diag(
             each / (100 * prior.typical_uj) ** 2,
-            torch.linalg.inv(prior.time_covariance),
+            each,  # for the times; each shot brings its own
             each / prior.log_sigma_scatter**2,
             each / prior.heat_scatter**2,
         )
         parts = torch.linalg.inv(prior.roughness_covariance(time_fs[: self.mask_bins]))
         self.rough_information = torch.block_diag(*(part for part in parts for _ in range(prior.pulses)))
-        self.log_normaliser = 0.5 * (
-            torch.logdet(self.information) + prior.pulses * torch.logdet(parts).sum()
-        )
+        self.log_normaliser = 0.5 * prior.pulses * torch.logdet(parts).sum()
 
     def __call__(
-        self, deviations: Tensor, start: Gaussians, steps: int = 3, bins: Tensor | None = None
+        self,
+        deviations: Tensor,
+        placement: Placement,
+        bins: Tensor | None = None,
+        start: Gaussians | None = None,
     ) -> Fit:
+        """`bins` are where the power's error is wanted. From the `start` of an earlier fit, one step is enough."""
+        steps = 1 if start else STEPS
+        log_sigma = self.prior.log_sigma.expand_as(placement.time_fs)
+        start = start or Gaussians(placement.loss_uj, placement.heat_uj, placement.time_fs, log_sigma)
         shots, pulses = start.time_fs.shape
+        information, times = self.information.repeat(shots, 1, 1), slice(TIME * pulses, WIDTH * pulses)
+        information[:, times, times] = torch.linalg.inv_ex(placement.expected_covariance).inverse
         responses = deviations.flatten(1) @ self.filters
         size_uj = torch.hypot(start.loss_uj, self.noise_uj)
         where, envelope = self._masks(start, size_uj)
@@ -119,9 +123,9 @@ class PulseFit:
             filtered = slopes @ self.precision
             overlap = filtered.gather(2, where[:, None].expand(-1, 4 * pulses, -1)) * envelope[:, None]
             overlap = solve_triangular(root, overlap.mT, upper=False)
-            expected = self._expected_step(gaussians)
-            pull = slopes @ responses[..., None] - overlap.mT @ seen + self.information @ expected
-            small_root = cholesky_ex(filtered @ slopes.mT - overlap.mT @ overlap + self.information).L
+            expected = self._expected_step(gaussians, placement.expected_fs)
+            pull = slopes @ responses[..., None] - overlap.mT @ seen + information @ expected
+            small_root = cholesky_ex(filtered @ slopes.mT - overlap.mT @ overlap + information).L
             step = torch.cholesky_solve(pull, small_root)
             gaussians = self._advance(gaussians, step.view(shots, 4, pulses), size_uj)
 
@@ -142,7 +146,7 @@ class PulseFit:
         errors = torch.cat(
             [wanted, solve_triangular(small_root, direct - overlap.mT @ wanted, upper=False)], dim=1
         )
-        fit = seen.square().sum((1, 2)) + (pull * step - expected * (self.information @ expected)).sum((1, 2))
+        fit = seen.square().sum((1, 2)) + (pull * step - expected * (information @ expected)).sum((1, 2))
         volume = sum(r.diagonal(dim1=1, dim2=2).log().sum(1) for r in (root, small_root))
         return Fit(
             gaussians=gaussians,
@@ -153,7 +157,7 @@ class PulseFit:
             centroid_fs=gaussians.time_fs + moment * energy_uj / (energy_uj**2 + self.noise_uj**2),
             power_err_gw=errors[..., pulses:].square().sum(1).sqrt(),
             signal=signal,
-            evidence=0.5 * fit - volume + self.log_normaliser,
+            evidence=0.5 * fit - volume + 0.5 * torch.logdet(information) + self.log_normaliser,
         )
 
     def _masks(self, start: Gaussians, size_uj: Tensor) -> tuple[Tensor, Tensor]:
@@ -188,11 +192,11 @@ class PulseFit:
             slopes[:, parameter, :, HEAT] = slope * (gaussians.heat_uj - gaussians.loss_uj)[..., None]
         return slopes.flatten(3).flatten(1, 2)
 
-    def _expected_step(self, gaussians: Gaussians) -> Tensor:
+    def _expected_step(self, gaussians: Gaussians, expected_fs: Tensor) -> Tensor:
         none = torch.zeros_like(gaussians.time_fs)
         steps = [
             none,
-            self.prior.time_fs - gaussians.time_fs,
+            expected_fs - gaussians.time_fs,
             self.prior.log_sigma - gaussians.log_sigma,
             none,
         ]

@@ -12,10 +12,11 @@ from ..errors import InputError
 from ..progress import Progress
 from ..records import concatenate, select
 from ..reference.linear import amplitude_noise
-from ..reference.template import Template
+from ..reference.template import CURRENT, Template
 from .fit import TIME, WIDTH, Fit, Gaussians, PulseFit
 from .prior import FWHM_PER_SIGMA, ROUGHNESS_LENGTHS, PulsePrior, unit_pulse
 from .search import MaskSearch
+from .signature import TAPS_SIGMAS, learn_signature
 
 MASK_PER_FWHM = 2.5
 DEFAULT_MASK_SHARE = 0.16  # of the window; the paper's mask is 16 columns, on a bunch of 120 or more
@@ -60,7 +61,19 @@ class PriorLearner:
         prior = replace(prior, typical_uj=max(prior.typical_uj, float(fit.energy_uj.abs().quantile(0.7))))
         for _ in progress(range(ROUNDS), "learning the pulses", "round", ROUNDS):
             prior = self._refined(prior, lasing)
-        return prior
+        fit = self._fit(prior, lasing)
+        usual = _usual_shots(fit)
+        current_ka = (lasing - fit.signal)[usual, CURRENT] + self.template.current_ka
+        jitter_fs = prior.time_covariance.diagonal().sqrt()
+        signature = learn_signature(
+            current_ka,
+            self.template.time_fs,
+            fit.gaussians.time_fs[usual],
+            prior.time_fs,
+            jitter_fs,
+            prior.sigma_fs,
+        )
+        return replace(prior, signature=signature)
 
     def _mask_bins(self, fwhm_fs: float) -> int:
         bins = round((self.mask_fs or MASK_PER_FWHM * fwhm_fs) / self.template.step_fs)
@@ -81,6 +94,7 @@ class PriorLearner:
             mask_bins=self._mask_bins(fwhm_fs),
             time_fs=time_fs.new_full((self.pulses,), (first + last) / 2),
             time_covariance=torch.eye(self.pulses).to(time_fs) * (last - first) ** 2,
+            signature=time_fs.new_zeros(len(TAPS_SIGMAS)),
             log_sigma=time_fs.new_full((self.pulses,), log(sigma_fs)),
             log_sigma_scatter=time_fs.new_full((self.pulses,), 0.25),
             roughness=time_fs.new_tensor(DEFAULT_ROUGHNESS).expand(3, len(ROUGHNESS_LENGTHS)).clone(),
@@ -93,11 +107,9 @@ class PriorLearner:
         )
 
     def _fit(self, prior: PulsePrior, deviations: Tensor) -> Fit:
-        search, fit = (
-            stage(prior, self.precision, self.template.time_fs) for stage in (MaskSearch, PulseFit)
-        )
-        batches = deviations.split(BATCH_SHOTS)
-        return concatenate([fit(batch, Gaussians.at(search(batch), prior)) for batch in batches])
+        search = MaskSearch(prior, self.precision, self.template)
+        fit = PulseFit(prior, self.precision, self.template)
+        return concatenate([fit(batch, search(batch)) for batch in deviations.split(BATCH_SHOTS)])
 
     def _refined(self, prior: PulsePrior, lasing: Tensor) -> PulsePrior:
         """One round of expectation maximisation, on the shots whose pulses all stand clear of the noise."""
@@ -111,10 +123,7 @@ class PriorLearner:
         time_fs, reach_fs = times[usual].mean(0), 5 * time_covariance.diagonal().sqrt()
         first, last = self.widest_window_fs
 
-        # S2 is pinned to S1: on average the two must give the same energy. Once the masks sit right
-        # every shot counts, as the clear ones include those whose noise flatters S1.
-        counted = fit.evidence.isfinite() if prior.learned else usual
-        ratio = float(fit.heat_energy_uj[counted].sum() / fit.energy_uj[counted].sum())
+        ratio = float(fit.heat_energy_uj[usual].sum() / fit.energy_uj[usual].sum())
         refined = replace(
             prior,
             window_fs=(
@@ -127,7 +136,7 @@ class PriorLearner:
             log_sigma=log_sigma[usual].mean(0),
             log_sigma_scatter=(doubt * width_variance).sqrt().clamp(min=0.05),
             heat_per_gw=prior.heat_per_gw * ratio,
-            typical_uj=float(fit.energy_uj[counted].square().mean().sqrt()),
+            typical_uj=float(fit.energy_uj[usual].square().mean().sqrt()),
             learned=True,
         )
         chosen = _thinned(usual.nonzero()[:, 0], TUNING_SHOTS)
@@ -136,6 +145,8 @@ class PriorLearner:
 
     def _tuned(self, prior: PulsePrior, lasing: Tensor, start: Gaussians) -> PulsePrior:
         """The roughness, scatter of S2 and shear that make the shots most likely."""
+        placement = MaskSearch(prior, self.precision, self.template)(lasing)
+        # Sizes are tuned as logarithms, and the shear in units of a plausible one.
         default = lasing.new_tensor([*DEFAULT_ROUGHNESS * 3, 0.3, 1]).log()
         shear_unit = 0.2 * prior.current_per_gw * prior.sigma_fs
         logs = torch.cat([prior.roughness.flatten(), prior.heat_scatter[None]]).log()
@@ -143,18 +154,13 @@ class PriorLearner:
         optimiser = torch.optim.LBFGS([free], max_iter=7, line_search_fn="strong_wolfe")
 
         def trial(free: Tensor) -> PulsePrior:
-            sizes = free[:-1].clamp(-7, 4).exp()
-            return replace(
-                prior,
-                roughness=sizes[:-1].view(3, -1),
-                heat_scatter=sizes[-1],
-                shear_fs_per_mev=shear_unit * free[-1],
-            )
+            sizes, shear = free[:-1].clamp(-7, 4).exp(), shear_unit * free[-1]
+            return replace(prior, roughness=sizes[:-1].view(3, -1), heat_scatter=sizes[-1], shear_fs_per_mev=shear)
 
         def cost() -> Tensor:
             optimiser.zero_grad()
-            evidence = PulseFit(trial(free), self.precision, self.template.time_fs)(
-                lasing, start, steps=1
+            evidence = PulseFit(trial(free), self.precision, self.template)(
+                lasing, placement, start=start
             ).evidence
             value = (0.5 * (free - default).square().sum() - evidence.sum()) / len(lasing)
             value.backward()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..reference.linear import gaussian
-from ..reference.template import CURRENT, HEAT, LOSS
+from ..reference.template import Template
 
 FWHM_PER_SIGMA = sqrt(8 * log(2))
 ROUGHNESS_LENGTHS = (1.0, 0.4, 0.15, 1e-3)  # in pulse sigmas; the last is single bins
@@ -24,12 +24,14 @@ class PulsePrior:
     charge that lasing moves, structure in the power, and departures from equation S2.
     `heat_per_gw` is the scale that S2 lacks, and `heat_scatter` its relative jitter. Electrons
     that lose energy arrive earlier by `shear_fs_per_mev`, so the current follows the slope of the power.
+    `signature` is the mark that a slot leaves in the current; see `learn_signature`.
     """
 
     window_fs: tuple[float, float]
     mask_bins: int
     time_fs: Tensor
     time_covariance: Tensor
+    signature: Tensor
     log_sigma: Tensor
     log_sigma_scatter: Tensor
     roughness: Tensor
@@ -48,16 +50,13 @@ class PulsePrior:
     def sigma_fs(self) -> float:
         return float(self.log_sigma.mean().exp())
 
-    def mixing(self, time_fs: Tensor) -> Tensor:
+    def mixing(self, template: Template) -> Tensor:
         """The matrix from a pulse's three parts, in GW, to the deviations; both flattened."""
-        channels = time_fs.new_zeros(3, 3)
-        channels[CURRENT, CURRENT], channels[LOSS, LOSS] = self.current_per_gw, 1
-        channels[HEAT, LOSS] = channels[HEAT, HEAT] = self.heat_per_gw
-        same_bin = torch.eye(len(time_fs)).to(time_fs)
-        (slope,) = torch.gradient(same_bin, spacing=float(time_fs[1] - time_fs[0]), dim=0)
-        moves = time_fs.new_zeros(3, 3)
-        moves[CURRENT, LOSS] = 1
-        return torch.kron(channels, same_bin) + self.shear_fs_per_mev * torch.kron(moves, slope.contiguous())
+        same = torch.eye(len(template.time_fs)).to(template.time_fs)
+        (slope,) = torch.gradient(same, spacing=template.step_fs, dim=0)
+        none, heat = torch.zeros_like(same), self.heat_per_gw * same
+        rows = (self.current_per_gw * same, self.shear_fs_per_mev * slope, none), (none, same, none), (none, heat, heat)
+        return torch.cat([torch.cat(row, dim=1) for row in rows])
 
     def roughness_covariance(self, time_fs: Tensor) -> Tensor:
         """(3, bins, bins), relative to the envelope of the pulse."""

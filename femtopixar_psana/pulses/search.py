@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import comb
 
 import torch
 from torch import Tensor
 
-from ..reference.template import HEAT, LOSS
+from ..records import concatenate
+from ..reference.template import CURRENT, HEAT, LOSS, Template
 from .prior import FWHM_PER_SIGMA, PulsePrior, unit_pulse
+from .signature import tap_filters
 
 MAX_PLACEMENTS = 30_000
 PRIOR_REACH_SIGMAS = 4.5
@@ -24,28 +26,32 @@ class Placement:
     """The best placement for each shot, as (shots, pulses), and what those pulses add to the deviations.
 
     `doubt_uj` is how far other likely placements would change each energy, swapped labels included.
+    `expected_fs` and its covariance are the pulse times that the shot's current alone suggests.
     """
 
+    index: Tensor
     time_fs: Tensor
     loss_uj: Tensor
     heat_uj: Tensor
     doubt_uj: Tensor
+    expected_fs: Tensor
+    expected_covariance: Tensor
     signal: Tensor
 
 
 class MaskSearch:
     """Tables for one prior and noise model. All that depends on no shot is computed once."""
 
-    def __init__(self, prior: PulsePrior, precision: Tensor, time_fs: Tensor) -> None:
-        pulses = prior.pulses
-        self.grid_fs, self.placements, log_prior = _placements(prior, time_fs)
+    def __init__(self, prior: PulsePrior, precision: Tensor, template: Template) -> None:
+        pulses, time_fs, self.mean_current_ka = prior.pulses, template.time_fs, template.current_ka
+        self.grid_fs, self.placements, self.log_prior = _placements(prior, time_fs)
         count = len(self.grid_fs)
         # One template for each channel, pulse and grid point, as pulses may differ in width.
         shapes = unit_pulse(time_fs, self.grid_fs, prior.log_sigma.exp()[:, None])
         parts = time_fs.new_zeros(2, pulses, count, 3, len(time_fs))
         parts[0, :, :, LOSS], parts[0, :, :, HEAT], parts[1, :, :, HEAT] = shapes, -shapes, shapes
-        self.templates = parts.flatten(0, 2).flatten(1) @ prior.mixing(time_fs).T
-        self.filters = tolerant_precision(precision, prior, time_fs) @ self.templates.T
+        self.templates = parts.flatten(0, 2).flatten(1) @ prior.mixing(template).T
+        self.filters = _tolerant(precision, prior, template) @ self.templates.T
         self.used = self.placements.repeat(1, 2) + count * torch.arange(2 * pulses, device=time_fs.device)
         gram = (self.templates @ self.filters)[self.used[:, :, None], self.used[:, None, :]]
         # Energies of either sign are equally welcome, so noise is not mistaken for lasing on average.
@@ -53,33 +59,67 @@ class MaskSearch:
         tie = time_fs.new_tensor([[1, 1], [1, 1 + scatter**2]]) * prior.typical_uj**2
         information = gram + torch.kron(torch.linalg.inv(tie).contiguous(), torch.eye(pulses).to(gram))
         self.covariance = torch.linalg.inv(information)
-        self.bias = log_prior - 0.5 * torch.logdet(information)
+        self.volume = 0.5 * torch.logdet(information)
+        self.marks = tap_filters(time_fs, self.grid_fs, prior.sigma_fs) @ prior.signature
+        self.times_fs = self.grid_fs[self.placements]
+        self.time_products = (self.times_fs[:, :, None] * self.times_fs[:, None, :]).flatten(1)
+        self.least_covariance = torch.eye(pulses).to(gram) * (self.grid_fs[1] - self.grid_fs[0]) ** 2 / 6
 
     def __call__(self, deviations: Tensor) -> Placement:
-        responses = deviations.flatten(1) @ self.filters
-        chunks = responses.split(max(1, SCORES_AT_ONCE // len(self.placements)))
-        best, amplitudes, doubt_uj = (torch.cat(parts) for parts in zip(*map(self._choose, chunks)))
-        signal = (amplitudes[:, None] @ self.templates[self.used[best]]).view_as(deviations)
-        loss_uj, heat_uj = amplitudes.chunk(2, dim=1)
-        return Placement(self.grid_fs[self.placements[best]], loss_uj, heat_uj, doubt_uj, signal)
+        chunks = deviations.split(max(1, SCORES_AT_ONCE // len(self.placements)))
+        return concatenate([self._place(chunk) for chunk in chunks])
 
-    def _choose(self, responses: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        chosen = responses.T.contiguous()[self.used]
-        amplitudes = self.covariance @ chosen  # (placements, 2 * pulses, shots)
-        evidence = 0.5 * (amplitudes * chosen).sum(1) + self.bias[:, None]
-        top, best = evidence.max(dim=0)
-        winner = amplitudes[best, :, torch.arange(len(best), device=best.device)]
-        odds = (evidence - top).clamp(min=-60).exp()
-        pulses = self.placements.shape[1]
+    def reweighed(self, placement: Placement, deviations: Tensor) -> Placement:
+        """The same placement, with the energies that these deviations give."""
+        responses = (deviations.flatten(1) @ self.filters).gather(1, self.used[placement.index])
+        loss_uj, heat_uj = (self.covariance[placement.index] @ responses[..., None])[..., 0].chunk(2, dim=1)
+        return replace(placement, loss_uj=loss_uj, heat_uj=heat_uj)
+
+    def drawn_times(self, deviations: Tensor) -> Tensor:
+        """Random pulse times, as likely as each shot's current makes them."""
+        return self.times_fs[torch.multinomial(_shares(self._log_prior(deviations)).T, 1)[:, 0]]
+
+    def _log_prior(self, deviations: Tensor) -> Tensor:
+        """(placements, shots)."""
+        marks = self.marks.T @ (deviations[:, CURRENT] + self.mean_current_ka).T
+        return self.log_prior[:, None] + marks[self.placements].sum(1)
+
+    def _place(self, deviations: Tensor) -> Placement:
+        shots, pulses = len(deviations), self.placements.shape[1]
+        log_prior = self._log_prior(deviations)
+        responses = (self.filters.T @ deviations.flatten(1).T)[self.used]
+        amplitudes = self.covariance @ responses
+        evidence = 0.5 * (amplitudes * responses).sum(1) + log_prior - self.volume[:, None]
+        best = evidence.argmax(dim=0)
+        winner = amplitudes[best, :, torch.arange(shots, device=best.device)]
         change = (amplitudes[:, :pulses] - winner.T[:pulses]).square()
-        return best, winner, ((odds[:, None] * change).sum(0) / odds.sum(0)).sqrt().T
+        chances = _shares(log_prior).T
+        expected_fs = chances @ self.times_fs
+        products = (chances @ self.time_products).view(shots, pulses, pulses)
+        return Placement(
+            index=best,
+            time_fs=self.times_fs[best],
+            loss_uj=winner[:, :pulses],
+            heat_uj=winner[:, pulses:],
+            doubt_uj=(_shares(evidence)[:, None] * change).sum(0).sqrt().T,
+            expected_fs=expected_fs,
+            expected_covariance=products
+            - expected_fs[:, :, None] * expected_fs[:, None]
+            + self.least_covariance,
+            signal=(winner[:, None] @ self.templates[self.used[best]]).view_as(deviations),
+        )
 
 
-def tolerant_precision(precision: Tensor, prior: PulsePrior, time_fs: Tensor) -> Tensor:
+def _shares(log_odds: Tensor) -> Tensor:
+    odds = (log_odds - log_odds.amax(0)).clamp(min=-60).exp()
+    return odds / odds.sum(0)
+
+
+def _tolerant(precision: Tensor, prior: PulsePrior, template: Template) -> Tensor:
     """The noise model with a typical pulse's roughness added, lest its spikes pass for more pulses."""
     peak_gw = prior.typical_uj / (FWHM_PER_SIGMA * prior.sigma_fs)
-    mixing = prior.mixing(time_fs)
-    rough = peak_gw**2 / 2 * mixing @ torch.block_diag(*prior.roughness_covariance(time_fs)) @ mixing.T
+    mixing = prior.mixing(template)
+    rough = peak_gw**2 / 2 * mixing @ torch.block_diag(*prior.roughness_covariance(template.time_fs)) @ mixing.T
     return torch.linalg.solve(torch.eye(len(precision)).to(precision) + precision @ rough, precision)
 
 
@@ -87,7 +127,7 @@ def _placements(prior: PulsePrior, time_fs: Tensor) -> tuple[Tensor, Tensor, Ten
     """A grid of times, the ordered tuples of its points that the prior allows, and their log prior."""
     first, last = prior.window_fs
     sigma_fs = float(prior.log_sigma.min().exp())
-    count = max(prior.pulses, int((last - first) / (STEP_SIGMAS * sigma_fs)) + 1)
+    count = max(prior.pulses + 1, int((last - first) / (STEP_SIGMAS * sigma_fs)) + 1)
     while comb(count, prior.pulses) > MAX_PLACEMENTS:
         count -= 1
     grid_fs = torch.linspace(first, last, count, dtype=torch.float64)

@@ -7,11 +7,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .linear import fill
-from .template import LASING, Template
+from .linear import fill, gaussian
+from .template import CURRENT, LASING, Template
 from .unet import UNet
 
-INPUT_CHANNELS = 7
+# The inputs are the three channels, their detail, and the mask. Learning starts sooner with the
+# current's detail foremost, as that alone shows what lies under a mask.
+FIRST_ATTENTION = (0.1, 0.2, 0.2, 4.0, 0.1, 0.1, 1.0)
+INPUT_CHANNELS = len(FIRST_ATTENTION)
+MAX_DETAIL = 6.0
 
 
 def mask_bins(centres_fs: Tensor, time_fs: Tensor, width_bins: int) -> Tensor:
@@ -39,6 +43,8 @@ class Inpainter:
     template: Template
     precision: Tensor
     scale: Tensor
+    high_pass: Tensor
+    detail_scale: Tensor
     network: UNet
 
     def prepare(self, deviations: Tensor, masked_bins: Tensor) -> Inpainting:
@@ -46,9 +52,12 @@ class Inpainter:
         mask = torch.zeros_like(deviations[:, :1]).scatter(2, masked_bins[:, None], 1.0)
         # Centred again, since the first centring knew what the mask hides.
         visible = self.template.centred(linear)
-        surprise = (visible.flatten(1) @ self.precision / self.precision.diagonal().sqrt()).view_as(visible)
-        inputs = torch.cat([visible / self.scale[:, None], surprise, mask], dim=1)
-        return Inpainting(mask, linear, inputs.float())
+        coarse = visible / self.scale[:, None]
+        # Features that move, as a foil's do, are small beside the bunch-wide jitter, and look alike
+        # only with the mean current put back. Without this view, training idles for thousands of steps.
+        visible[:, CURRENT] += self.template.current_ka
+        detail = (visible @ self.high_pass / self.detail_scale[:, None]).clamp(-MAX_DETAIL, MAX_DETAIL)
+        return Inpainting(mask, linear, torch.cat([coarse, detail, mask], dim=1).float())
 
     def correction(self, inpainting: Inpainting) -> Tensor:
         """What the U-Net adds to the linear fill; zero outside the masks and in the current."""
@@ -57,7 +66,20 @@ class Inpainter:
         return correction
 
 
-def untrained_inpainter(deviations: Tensor, template: Template, precision: Tensor) -> Inpainter:
+def untrained_inpainter(
+    deviations: Tensor, template: Template, precision: Tensor, detail_fs: float
+) -> Inpainter:
+    """The network's detailed view keeps structure shorter than about `detail_fs`."""
+    smoothing = gaussian((template.time_fs[:, None] - template.time_fs) / detail_fs)
+    high_pass = torch.eye(len(smoothing)) - smoothing / smoothing.sum(0)
+    network = UNet(INPUT_CHANNELS, 2, len(smoothing))
+    with torch.no_grad():
+        network.stem.weight *= torch.tensor(FIRST_ATTENTION)[:, None]
+    return Inpainter(
+        template, precision, _scale(deviations), high_pass, _scale(deviations @ high_pass), network
+    )
+
+
+def _scale(deviations: Tensor) -> Tensor:
     # The median over bins, as the ends of the bunch vary far more than the part that lases.
-    scale = deviations.square().mean(0).sqrt().median(dim=1).values.clamp(min=1e-9)
-    return Inpainter(template, precision, scale, UNet(INPUT_CHANNELS, 2, deviations.shape[2]))
+    return deviations.square().mean(0).sqrt().median(dim=1).values.clamp(min=1e-9)

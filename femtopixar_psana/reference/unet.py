@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-WIDTHS = (24, 32, 48, 48)
+WIDTHS = (16, 24, 32, 32)
 KERNEL = 5
 
 

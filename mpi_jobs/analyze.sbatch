@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+#SBATCH --job-name=femtopixar-analyze
+#SBATCH --partition=milano
+#SBATCH --nodes=1
+#SBATCH --ntasks=32
+#SBATCH --mem-per-cpu=2G
+#SBATCH --time=01:00:00
+#
+# Submit from the environment that has femtopixar. Arguments go to `femtopixar analyze`:
+#   sbatch --account lcls:EXP mpi_jobs/analyze.sbatch exp=EXP,run=137 --model model.h5 -o run137.h5
+set -euo pipefail
+exec mpirun -n "$SLURM_NTASKS" femtopixar analyze "$@"
