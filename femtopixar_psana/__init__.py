@@ -31,7 +31,7 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use: the command must set its thread counts before numpy loads, and torch takes seconds.
+    # On first use: the command must set its thread counts before numpy loads, and torch takes seconds.
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f".{_HOMES[name]}", __name__), name)

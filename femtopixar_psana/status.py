@@ -43,7 +43,8 @@ ADVICE = {
     Status.UNFAMILIAR_BUNCH: "the bunch is unlike the training set; take a lasing-off run and train again",
     Status.UNMASKED_LASING: "the bunch lases outside the masks; train with this run as --lasing, "
     "or with more --pulses",
-    Status.PULSES_UNRESOLVED: "two pulses are too close to tell apart; train with fewer --pulses to get their sum",
+    Status.PULSES_UNRESOLVED: "two pulses are too close to tell apart; "
+    "train with fewer --pulses to get their sum",
     Status.FIT_FAILED: "the pulse fit gave no finite answer",
 }
 

@@ -14,6 +14,8 @@ LOG_FORMAT = "{desc}: {n_fmt}/{total_fmt} {unit}s, {rate_noinv_fmt}, {elapsed} g
 
 
 class _LogLines(tqdm):
+    disable: bool
+
     def display(self, *_: object, **__: object) -> None:
         print(self, file=sys.stderr, flush=True)
 

@@ -23,7 +23,9 @@ from .console import show_progress
 
 def settings_from(options: Namespace, **defaults: Any) -> TrainSettings:
     given = {field.name: getattr(options, field.name, None) for field in fields(TrainSettings)}
-    chosen = {name: tuple(v) if isinstance(v, list) else v for name, v in given.items() if v is not None}
+    chosen: dict[str, Any] = {
+        name: tuple(v) if isinstance(v, list) else v for name, v in given.items() if v is not None
+    }
     return TrainSettings(**defaults | chosen)
 
 

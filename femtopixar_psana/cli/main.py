@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 import traceback
@@ -13,12 +14,14 @@ from ..parallel.world import AgreedError, World
 from .parser import build_parser
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(argv)
-    # Read when numpy and torch load. A rank's work is too fine-grained for threads: more ranks use more cores.
+    # Read when numpy and torch load. A rank's work is too fine for threads; more ranks use more cores.
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
+    _keep_freed_memory()
     world = World()
     try:
         world = World.launched()
@@ -37,6 +40,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         traceback.print_exc()
     world.abort()
     return 1
+
+
+def _keep_freed_memory() -> None:
+    """By default each frame and batch is mapped anew, and the page faults cost a quarter of the time."""
+    for parameter, size in ((M_MMAP_THRESHOLD, 32 << 20), (M_TRIM_THRESHOLD, 256 << 20)):
+        ctypes.CDLL(None).mallopt(parameter, size)
 
 
 def _complain(command: str, problem: object) -> None:

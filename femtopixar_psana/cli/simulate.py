@@ -19,7 +19,8 @@ MAX_SIDE_PX = 4096
 
 def run(options: Namespace, world: World) -> None:
     beamline = Beamline(**SETUPS[options.setup])
-    beamline = replace(beamline, frame=tuple(options.frame or beamline.frame))
+    rows, columns = options.frame or beamline.frame
+    beamline = replace(beamline, frame=(rows, columns))
     planned = [
         (1, "dark", options.dark_shots, "dark"),
         (2, "off", options.off_shots, "lasing off"),

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import ndimage
+
+ISLAND_SHARE = 0.05  # of the largest; a lesser island is noise, a spark or a reflection
+_NEIGHBOURS = np.ones((3, 3), bool)
 
 
 def median_above(counts: np.ndarray, threshold: float) -> np.ndarray:
@@ -14,6 +18,15 @@ def median_above(counts: np.ndarray, threshold: float) -> np.ndarray:
     above[1:-1, 1:-1] = counts > threshold
     triples = above[:-2] + above[1:-1] + above[2:]
     return triples[:, :-2] + triples[:, 1:-1] + triples[:, 2:] >= 5
+
+
+def main_islands(region: np.ndarray) -> np.ndarray:
+    """The region without its specks."""
+    islands, count = ndimage.label(region, _NEIGHBOURS)
+    if count <= 1:
+        return region
+    areas = np.bincount(islands[region])
+    return (areas >= ISLAND_SHARE * areas.max()).take(islands)
 
 
 def widen(region: np.ndarray, rows: int, columns: int) -> np.ndarray:

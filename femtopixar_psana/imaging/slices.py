@@ -58,7 +58,8 @@ def choose_time_axis(
     if not MIN_BINS <= stop - start <= MAX_BINS:
         raise InputError(
             f"a time axis from {first:.4g} to {last:.4g} fs in steps of {step_fs:.3g} fs has {stop - start} "
-            f"bins, and {MIN_BINS} to {MAX_BINS} are allowed; check that the XTCAV was streaking, or set --step-fs"
+            f"bins, and {MIN_BINS} to {MAX_BINS} are allowed; check that the XTCAV was streaking, "
+            "or set --step-fs"
         )
     return step_fs * np.arange(start, stop)
 

@@ -13,6 +13,8 @@ from ..pulses.probes import make_probes
 from ..pulses.search import MaskSearch, Placement
 from ..reference.inpainter import Inpainter, mask_bins
 
+WIDTH_PASSES = 2  # a guessed width gives the roughness a wrong envelope, so the fit starts over from its own
+
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
@@ -52,7 +54,11 @@ class Estimator:
         correction = self.inpainter.correction(inpainting)
         measured = context + placement.signal
         corrected = measured - correction
-        fit = self.fit(corrected, self.search.reweighed(placement, corrected), masked_bins)
+        placement = self.search.reweighed(placement, corrected)
+        start = None
+        for _ in range(0 if self.prior.learned else WIDTH_PASSES):
+            start = self.fit(corrected, placement, start=start).whole
+        fit = self.fit(corrected, placement, masked_bins, start)
         inpainted = inpainting.linear + correction
         return Estimate(
             placement, masked_bins, inpainting.mask[:, 0], measured, inpainted, fit, measured - fit.signal

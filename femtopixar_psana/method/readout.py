@@ -17,12 +17,12 @@ RESOLVED_FWHMS = 0.8
 def read_out(estimator: Estimator, estimate: Estimate, limits: Limits) -> dict[str, Tensor]:
     """The result's columns for a batch, pulses in order of time."""
     template, fit = estimator.template, estimate.fit
-    sigma_fs = fit.gaussians.log_sigma.exp()
-    shapes = unit_pulse(template.time_fs, fit.gaussians.time_fs, sigma_fs)
+    sigma_fs = fit.whole.log_sigma.exp()
+    shapes = unit_pulse(template.time_fs, fit.whole.time_fs, sigma_fs)
     # Charge that lasing moves along a chirp hides part of its loss from equation S1.
     (chirp,) = torch.gradient(template.moments(estimate.leftover)[:, LOSS], spacing=template.step_fs, dim=1)
-    gain = (1 + estimator.prior.shear_fs_per_mev * chirp).clamp(0.5, 2)
-    pulse_gain = (shapes * gain[:, None]).sum(2) / shapes.sum(2)
+    gains = (1 + fit.shear_fs_per_mev[..., None] * chirp[:, None]).clamp(0.5, 2)
+    pulse_gain, gain = (shapes * gains).sum(2) / shapes.sum(2), (shapes * gains).sum(1) / shapes.sum(1)
     energy_uj = pulse_gain * fit.energy_uj
     covariance = fit.energy_covariance * pulse_gain[:, :, None] * pulse_gain[:, None, :]
     error_uj = torch.maximum(pulse_gain * fit.energy_err_uj, estimate.placement.doubt_uj)
@@ -33,10 +33,10 @@ def read_out(estimator: Estimator, estimate: Estimate, limits: Limits) -> dict[s
         "pulse_energy_err_uj": error_uj,
         "pulse_s1_energy_uj": torch.zeros_like(energy_uj).scatter_add(1, nearest, s1_power_gw)
         * template.step_fs,
-        "pulse_time_fs": fit.centroid_fs,
+        "pulse_time_fs": fit.whole.time_fs,
         "pulse_fwhm_fs": FWHM_PER_SIGMA * sigma_fs,
     }
-    order = fit.centroid_fs.argsort(dim=1)
+    order = fit.whole.time_fs.argsort(dim=1)
     columns = {name: values.gather(1, order) for name, values in per_pulse.items()}
     columns |= _pair_columns(columns, covariance, order)
     columns |= {

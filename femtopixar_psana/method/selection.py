@@ -41,10 +41,12 @@ class Sample:
         return torch.cat([torch.from_numpy(resample(self.slices[i : i + 256], time_fs)) for i in starts])
 
     def taken(self, rows: np.ndarray) -> Sample:
-        slices, gem_uj, timestamps = (
-            [v[i] for i in rows] for v in (self.slices, self.gem_uj, self.timestamps)
+        return Sample(
+            [self.slices[row] for row in rows],
+            [self.gem_uj[row] for row in rows],
+            [self.timestamps[row] for row in rows],
+            self.left_out.copy(),
         )
-        return Sample(slices, gem_uj, timestamps, self.left_out.copy())
 
 
 def collect(shots: Iterable[Shot], dark: Dark | None) -> Sample:

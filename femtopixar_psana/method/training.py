@@ -107,7 +107,8 @@ def _require(count: int, left_out: Counter[str], settings: TrainSettings) -> Non
         if left_out["lasing_by_gas_monitor"] > count:
             remedy = "train on a lasing-off run, or raise --max-gem-uj if the gas monitor has an offset"
         raise InputError(
-            f"{count} usable lasing-off shots, and {settings.min_shots} are needed (left out: {reasons}); {remedy}"
+            f"{count} usable lasing-off shots, and {settings.min_shots} are needed "
+            f"(left out: {reasons}); {remedy}"
         )
 
 
@@ -145,7 +146,7 @@ def _pinned(inpainter: Inpainter, prior: PulsePrior, lasing: Tensor) -> PulsePri
     """
     weight = _estimated(Estimator(inpainter, prior), lasing).fit.energy_uj
     apart = _estimated(Estimator(inpainter, prior, tied=False), lasing).fit
-    ratio = (weight * apart.heat_energy_uj).nansum() / (weight * apart.energy_uj).nansum()
+    ratio = (weight * apart.whole.heat_uj).nansum() / (weight * apart.energy_uj).nansum()
     return replace(prior, heat_per_gw=prior.heat_per_gw * float(ratio))
 
 
@@ -161,11 +162,9 @@ def _mask_drawer(inpainter: Inpainter, prior: PulsePrior) -> Callable[[Tensor], 
 
     def draw(batch: Tensor) -> Tensor:
         centres_fs = first + (last - first) * torch.rand(len(batch), prior.pulses, dtype=torch.float64)
-        if prior.learned:
-            near = slice(len(batch) // 4, None)
-            centres_fs[near] = search.drawn_times(batch[near]) + 0.4 * prior.sigma_fs * torch.randn_like(
-                centres_fs[near]
-            )
+        near = slice(len(batch) // 4, None)
+        blur_fs = 0.4 * prior.sigma_fs * torch.randn_like(centres_fs[near])
+        centres_fs[near] = search.drawn_times(batch[near]) + blur_fs
         width_bins = round(prior.mask_bins * float(torch.empty(()).uniform_(0.8, 1.2)))
         return mask_bins(centres_fs, template.time_fs, width_bins)
 

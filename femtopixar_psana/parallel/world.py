@@ -45,7 +45,7 @@ class World:
                 f"the launcher started {size} ranks, but MPI sees {MPI.COMM_WORLD.size}; "
                 "use the mpirun of the MPI library that mpi4py loads"
             )
-        return World(MPI.COMM_WORLD)
+        return World(MPI.COMM_WORLD.Dup())  # psana has messages of its own on the original
 
     @property
     def is_root(self) -> bool:

@@ -18,6 +18,7 @@ from torch.linalg import cholesky_ex, solve_triangular
 from ..reference.linear import amplitude_noise
 from ..reference.template import HEAT, LOSS, Template
 from .prior import ENVELOPE_SIGMAS, PulsePrior, unit_pulse
+from .roughness import Roughness
 from .search import Placement
 
 AMPLITUDE, TIME, WIDTH, EXTRA_HEAT = range(4)
@@ -41,18 +42,22 @@ class Gaussians:
 class Fit:
     """The posterior of a batch. `covariance` is of the Gaussians, as (shots, 4, pulses, 4, pulses).
 
-    Energies and `centroid_fs` include the roughness. `power_err_gw` is on the bins that were asked for.
+    `whole` has the energy, centroid and rms width of each pulse with its roughness.
+    `power_err_gw` is on the bins that were asked for.
     """
 
     gaussians: Gaussians
     covariance: Tensor
-    energy_uj: Tensor
-    heat_energy_uj: Tensor
+    whole: Gaussians
     energy_covariance: Tensor
-    centroid_fs: Tensor
+    shear_fs_per_mev: Tensor
     power_err_gw: Tensor
     signal: Tensor  # what the pulses add to the deviations
     evidence: Tensor  # log odds against no lasing
+
+    @property
+    def energy_uj(self) -> Tensor:
+        return self.whole.loss_uj
 
     @property
     def energy_err_uj(self) -> Tensor:
@@ -86,9 +91,8 @@ class PulseFit:
             each / prior.log_sigma_scatter**2,
             each / prior.heat_scatter**2,
         )
-        parts = torch.linalg.inv(prior.roughness_covariance(time_fs[: self.mask_bins]))
-        self.rough_information = torch.block_diag(*(part for part in parts for _ in range(prior.pulses)))
-        self.log_normaliser = 0.5 * prior.pulses * torch.logdet(parts).sum()
+        self.rough_information = torch.linalg.inv(prior.roughness_covariance(time_fs[: self.mask_bins]))
+        self.log_normaliser = 0.5 * prior.pulses * torch.logdet(self.rough_information).sum()
 
     def __call__(
         self,
@@ -97,87 +101,88 @@ class PulseFit:
         bins: Tensor | None = None,
         start: Gaussians | None = None,
     ) -> Fit:
-        """`bins` are where the power's error is wanted. From the `start` of an earlier fit, one step is enough."""
+        """`bins` are where the power's error is wanted. From an earlier fit's `start`, one step is enough."""
         steps = 1 if start else STEPS
         log_sigma = self.prior.log_sigma.expand_as(placement.time_fs)
         start = start or Gaussians(placement.loss_uj, placement.heat_uj, placement.time_fs, log_sigma)
         shots, pulses = start.time_fs.shape
         information, times = self.information.repeat(shots, 1, 1), slice(TIME * pulses, WIDTH * pulses)
         information[:, times, times] = torch.linalg.inv_ex(placement.expected_covariance).inverse
-        responses = deviations.flatten(1) @ self.filters
         size_uj = torch.hypot(start.loss_uj, self.noise_uj)
-        where, envelope = self._masks(start, size_uj)
-        # The roughness is integrated out once; each step then solves for the Gaussians alone.
-        rough = self.precision.take(where[:, :, None] * len(self.precision) + where[:, None, :])
-        rough = torch.addcmul(self.rough_information, rough, envelope[:, :, None] * envelope[:, None, :])
-        root = cholesky_ex(rough).L
-        bins = where[:, :0] if bins is None else (bins - self.near.start).clamp(0, len(self.time_fs) - 1)
-        power_at = bins + LOSS * len(self.time_fs)
-        wanted = self._wanted(where, power_at) * envelope[..., None]
-        fixed = torch.cat([(responses.gather(1, where) * envelope)[..., None], wanted], dim=2)
-        seen, wanted = solve_triangular(root, fixed, upper=False).tensor_split([1], dim=2)
+        rough = self._roughness(start, size_uj)
+        responses = (deviations.flatten(1) @ self.filters)[:, None]
+        seen = rough.explained(responses)
 
         gaussians = start
         for _ in range(steps):
             slopes = self._slopes(gaussians, size_uj)
             filtered = slopes @ self.precision
-            overlap = filtered.gather(2, where[:, None].expand(-1, 4 * pulses, -1)) * envelope[:, None]
-            overlap = solve_triangular(root, overlap.mT, upper=False)
+            overlap = rough.explained(filtered)
             expected = self._expected_step(gaussians, placement.expected_fs)
-            pull = slopes @ responses[..., None] - overlap.mT @ seen + information @ expected
-            small_root = cholesky_ex(filtered @ slopes.mT - overlap.mT @ overlap + information).L
-            step = torch.cholesky_solve(pull, small_root)
-            gaussians = self._advance(gaussians, step.view(shots, 4, pulses), size_uj)
+            pull = slopes @ responses.mT - overlap.mT @ seen + information @ expected
+            root = cholesky_ex(filtered @ slopes.mT - overlap.mT @ overlap + information).L
+            step = torch.cholesky_solve(pull, root)
+            gaussians = self._advance(gaussians, step.view(shots, 4, pulses), size_uj, start.time_fs)
 
-        left = seen - overlap @ step
-        roughness = solve_triangular(root.mT, left, upper=True)[..., 0] * envelope
-        parts = (step.mT @ slopes)[:, 0].scatter_add(1, where, roughness)
-        signal = (parts @ self.mixing.T).view_as(deviations)
-
-        covariance = torch.cholesky_inverse(small_root)
-        rough_gw = roughness.view(shots, 3, pulses, -1)
-        rough_uj = rough_gw.sum(3) * self.step_fs
-        energy_uj = gaussians.loss_uj + rough_uj[:, LOSS]
-        masked_fs = self.time_fs[where[:, : pulses * self.mask_bins]].view(shots, pulses, -1)
-        moment = (rough_gw[:, LOSS] * (masked_fs - gaussians.time_fs[..., None])).sum(2) * self.step_fs
-        direct = torch.eye(4 * pulses, pulses).to(slopes).expand(shots, -1, -1)
-        direct = torch.cat([direct, slopes.gather(2, power_at[:, None].expand(-1, 4 * pulses, -1))], dim=2)
-        # Whitened columns: the products of two are the covariance of those energies or powers.
-        errors = torch.cat(
-            [wanted, solve_triangular(small_root, direct - overlap.mT @ wanted, upper=False)], dim=1
-        )
-        fit = seen.square().sum((1, 2)) + (pull * step - expected * (information @ expected)).sum((1, 2))
-        volume = sum(r.diagonal(dim1=1, dim2=2).log().sum(1) for r in (root, small_root))
+        rough_gw = rough.values(seen - overlap @ step)
+        parts = (step.mT @ slopes)[:, 0].scatter_add(1, rough.where, rough_gw)
+        whole, moved_fs = self._whole(gaussians, rough_gw, rough.where)
+        errors = self._errors(rough, slopes, overlap, root, rough.where[:, :0] if bins is None else bins)
+        gain = seen.square().sum((1, 2)) + (pull * step - expected * (information @ expected)).sum((1, 2))
+        log_volume = rough.log_volume + root.diagonal(dim1=1, dim2=2).log().sum(1)
         return Fit(
             gaussians=gaussians,
-            covariance=covariance.reshape(shots, 4, pulses, 4, pulses),
-            energy_uj=energy_uj,
-            heat_energy_uj=gaussians.heat_uj + rough_uj[:, LOSS] + rough_uj[:, HEAT],
+            covariance=torch.cholesky_solve(torch.eye(4 * pulses).to(root), root).reshape(
+                shots, 4, pulses, 4, pulses
+            ),
+            whole=whole,
             energy_covariance=errors[..., :pulses].mT @ errors[..., :pulses],
-            centroid_fs=gaussians.time_fs + moment * energy_uj / (energy_uj**2 + self.noise_uj**2),
+            shear_fs_per_mev=self.prior.shear_fs_per_mev - self.prior.current_per_gw * moved_fs,
             power_err_gw=errors[..., pulses:].square().sum(1).sqrt(),
-            signal=signal,
-            evidence=0.5 * fit - volume + 0.5 * torch.logdet(information) + self.log_normaliser,
+            signal=(parts @ self.mixing.T).view_as(deviations),
+            evidence=0.5 * (gain + torch.logdet(information)) - log_volume + self.log_normaliser,
         )
 
-    def _masks(self, start: Gaussians, size_uj: Tensor) -> tuple[Tensor, Tensor]:
-        """Where each part of each pulse may be rough, and the envelope there; flattened in that order."""
-        bins, device = len(self.time_fs), size_uj.device
-        first = ((start.time_fs - self.time_fs[0]) / self.step_fs - (self.mask_bins - 1) / 2).round().long()
-        masked = first.clamp(0, bins - self.mask_bins)[..., None] + torch.arange(
-            self.mask_bins, device=device
-        )
-        sigma_fs = ENVELOPE_SIGMAS * torch.maximum(start.log_sigma, self.prior.log_sigma).exp()
-        envelope = size_uj[..., None] * unit_pulse(self.time_fs[masked], start.time_fs, sigma_fs)
-        where = masked.flatten(1)[:, None] + bins * torch.arange(3, device=device)[:, None]
-        return where.flatten(1), envelope.flatten(1).repeat(1, 3)
+    def _roughness(self, start: Gaussians, size_uj: Tensor) -> Roughness:
+        first = (start.time_fs - self.time_fs[0]) / self.step_fs - (self.mask_bins - 1) / 2
+        first = first.round().long().clamp(0, len(self.time_fs) - self.mask_bins)
+        masked_fs = self.time_fs.unfold(0, self.mask_bins, 1)[first]
+        envelope = unit_pulse(masked_fs, start.time_fs, ENVELOPE_SIGMAS * start.log_sigma.exp())
+        return Roughness(self.precision, self.rough_information, first, size_uj[..., None] * envelope)
 
-    def _wanted(self, where: Tensor, power_at: Tensor) -> Tensor:
-        """Columns that take from the roughness each pulse's energy, then the power in given bins."""
-        pulses = self.prior.pulses
-        member = torch.eye(3 * pulses).to(self.time_fs).repeat_interleave(self.mask_bins, dim=0)
-        energies = self.step_fs * member[:, LOSS * pulses : HEAT * pulses].expand(len(where), -1, -1)
-        return torch.cat([energies, where[:, :, None] == power_at[:, None, :]], dim=2)
+    def _whole(self, gaussians: Gaussians, rough_gw: Tensor, where: Tensor) -> tuple[Gaussians, Tensor]:
+        """The moments of each pulse with its roughness, and the first moment of the charge it moves."""
+        shape = len(where), 3, self.prior.pulses, self.mask_bins
+        rough_uj, sigma_fs = rough_gw.view(shape) * self.step_fs, gaussians.log_sigma.exp()
+        x = (self.time_fs[where.view(shape)[:, 0]] - gaussians.time_fs[..., None]) / sigma_fs[..., None]
+        _, extra_uj, extra_heat_uj = rough_uj.sum(3).unbind(1)
+        energy_uj = gaussians.loss_uj + extra_uj
+        per_uj = energy_uj / (energy_uj**2 + self.noise_uj**2)  # safe at zero
+        moved, shift, _ = ((rough_uj * x[:, None]).sum(3) * per_uj[:, None]).unbind(1)
+        widening = 1 + (rough_uj[:, LOSS] * (x * x - 1)).sum(2) * per_uj - shift**2
+        whole = Gaussians(
+            energy_uj,
+            gaussians.heat_uj + extra_uj + extra_heat_uj,
+            gaussians.time_fs + shift * sigma_fs,
+            gaussians.log_sigma + widening.clamp(0.25, 4).log() / 2,
+        )
+        return whole, moved * sigma_fs
+
+    def _errors(
+        self, rough: Roughness, slopes: Tensor, overlap: Tensor, root: Tensor, bins: Tensor
+    ) -> Tensor:
+        """A column for each pulse's energy, then for the power in each bin. Their products are covariances."""
+        shots, pulses = len(bins), self.prior.pulses
+        power_at = (bins - self.near.start).clamp(0, len(self.time_fs) - 1) + LOSS * len(self.time_fs)
+        member = torch.eye(3 * pulses).to(root).repeat_interleave(self.mask_bins, dim=0)
+        sums = self.step_fs * member[:, LOSS * pulses : HEAT * pulses].expand(shots, -1, -1)
+        of_roughness = rough.whiten(torch.cat([sums, rough.where[:, :, None] == power_at[:, None, :]], dim=2))
+        amplitudes = torch.eye(4 * pulses, pulses).to(root).expand(shots, -1, -1)
+        direct = torch.cat(
+            [amplitudes, slopes.gather(2, power_at[:, None].expand(-1, 4 * pulses, -1))], dim=2
+        )
+        of_gaussians = solve_triangular(root, direct - overlap.mT @ of_roughness, upper=False)
+        return torch.cat([of_roughness, of_gaussians], dim=1)
 
     def _slopes(self, gaussians: Gaussians, size_uj: Tensor) -> Tensor:
         """How the three parts change with each parameter: (shots, 4 * pulses, 3 * bins)."""
@@ -202,14 +207,15 @@ class PulseFit:
         ]
         return torch.cat(steps, dim=1)[..., None]
 
-    def _advance(self, gaussians: Gaussians, step: Tensor, size_uj: Tensor) -> Gaussians:
-        sigma_fs, centre = gaussians.log_sigma.exp(), self.prior.log_sigma
-        time_fs = gaussians.time_fs + step[:, TIME].clamp(-sigma_fs, sigma_fs)
+    def _advance(self, gaussians: Gaussians, step: Tensor, size_uj: Tensor, mask_fs: Tensor) -> Gaussians:
+        centre = self.prior.log_sigma
+        # A pulse stays in its mask; else a missing one drifts onto its neighbour to share its energy.
+        time_fs = (gaussians.time_fs + step[:, TIME]).clamp(mask_fs - centre.exp(), mask_fs + centre.exp())
         log_sigma = gaussians.log_sigma + step[:, WIDTH].clamp(-MAX_WIDTH_STEP, MAX_WIDTH_STEP)
         return Gaussians(
             loss_uj=step[:, AMPLITUDE],
             heat_uj=step[:, AMPLITUDE] + size_uj * step[:, EXTRA_HEAT],
-            time_fs=time_fs.clamp(*self.prior.window_fs),
+            time_fs=time_fs,
             log_sigma=log_sigma.clamp(centre - WIDTH_RANGE, centre + WIDTH_RANGE).clamp(
                 min=log(0.6 * self.step_fs)
             ),

@@ -17,10 +17,12 @@ from .fit import TIME, WIDTH, Fit, Gaussians, PulseFit
 from .prior import FWHM_PER_SIGMA, ROUGHNESS_LENGTHS, PulsePrior, unit_pulse
 from .search import MaskSearch
 from .signature import TAPS_SIGMAS, learn_signature
+from .slots import slot_times_fs
 
 MASK_PER_FWHM = 2.5
 DEFAULT_MASK_SHARE = 0.16  # of the window; the paper's mask is 16 columns, on a bunch of 120 or more
-DEFAULT_ROUGHNESS = (0.2, 0.15, 0.05, 0.02)
+UNKNOWN_ROUGHNESS = (1.0, 0.6, 0.2, 0.05)  # as for SASE spikes, until a lasing run shows less
+USUAL_ROUGHNESS = (0.2, 0.15, 0.05, 0.02)
 UNKNOWN_HEAT_SCATTER = 3.0
 SCAN_SHOTS = 48
 SCAN_WIDTHS = 6
@@ -47,7 +49,13 @@ class PriorLearner:
 
     def without_lasing(self) -> PulsePrior:
         first, last = self.widest_window_fs
-        return self._open((self.mask_fs or DEFAULT_MASK_SHARE * (last - first)) / MASK_PER_FWHM)
+        mask_fs = self.mask_fs or DEFAULT_MASK_SHARE * (last - first)
+        prior = self._open(mask_fs / MASK_PER_FWHM)
+        slots_fs = slot_times_fs(self.template, self.pulses, (first, last), mask_fs)
+        if slots_fs is None:
+            return prior
+        jitter = torch.eye(self.pulses).to(slots_fs) * (0.2 * mask_fs) ** 2
+        return replace(prior, time_fs=slots_fs, time_covariance=jitter)
 
     def from_lasing(self, lasing: Tensor, progress: Progress) -> PulsePrior:
         """Find the width that best explains the run, then fit its shots and refine the prior in turn."""
@@ -97,7 +105,7 @@ class PriorLearner:
             signature=time_fs.new_zeros(len(TAPS_SIGMAS)),
             log_sigma=time_fs.new_full((self.pulses,), log(sigma_fs)),
             log_sigma_scatter=time_fs.new_full((self.pulses,), 0.25),
-            roughness=time_fs.new_tensor(DEFAULT_ROUGHNESS).expand(3, len(ROUGHNESS_LENGTHS)).clone(),
+            roughness=time_fs.new_tensor(UNKNOWN_ROUGHNESS).expand(3, len(ROUGHNESS_LENGTHS)).clone(),
             shear_fs_per_mev=time_fs.new_zeros(()),
             current_per_gw=current_noise / loss_noise,
             heat_per_gw=heat_noise / loss_noise,
@@ -123,7 +131,7 @@ class PriorLearner:
         time_fs, reach_fs = times[usual].mean(0), 5 * time_covariance.diagonal().sqrt()
         first, last = self.widest_window_fs
 
-        ratio = float(fit.heat_energy_uj[usual].sum() / fit.energy_uj[usual].sum())
+        ratio = float(fit.whole.heat_uj[usual].sum() / fit.energy_uj[usual].sum())
         refined = replace(
             prior,
             window_fs=(
@@ -147,7 +155,7 @@ class PriorLearner:
         """The roughness, scatter of S2 and shear that make the shots most likely."""
         placement = MaskSearch(prior, self.precision, self.template)(lasing)
         # Sizes are tuned as logarithms, and the shear in units of a plausible one.
-        default = lasing.new_tensor([*DEFAULT_ROUGHNESS * 3, 0.3, 1]).log()
+        default = lasing.new_tensor([*USUAL_ROUGHNESS * 3, 0.3, 1]).log()
         shear_unit = 0.2 * prior.current_per_gw * prior.sigma_fs
         logs = torch.cat([prior.roughness.flatten(), prior.heat_scatter[None]]).log()
         free = torch.cat([logs, prior.shear_fs_per_mev[None] / shear_unit]).requires_grad_()
@@ -155,7 +163,9 @@ class PriorLearner:
 
         def trial(free: Tensor) -> PulsePrior:
             sizes, shear = free[:-1].clamp(-7, 4).exp(), shear_unit * free[-1]
-            return replace(prior, roughness=sizes[:-1].view(3, -1), heat_scatter=sizes[-1], shear_fs_per_mev=shear)
+            return replace(
+                prior, roughness=sizes[:-1].view(3, -1), heat_scatter=sizes[-1], shear_fs_per_mev=shear
+            )
 
         def cost() -> Tensor:
             optimiser.zero_grad()

@@ -55,7 +55,11 @@ class PulsePrior:
         same = torch.eye(len(template.time_fs)).to(template.time_fs)
         (slope,) = torch.gradient(same, spacing=template.step_fs, dim=0)
         none, heat = torch.zeros_like(same), self.heat_per_gw * same
-        rows = (self.current_per_gw * same, self.shear_fs_per_mev * slope, none), (none, same, none), (none, heat, heat)
+        rows = (
+            (self.current_per_gw * same, self.shear_fs_per_mev * slope, none),
+            (none, same, none),
+            (none, heat, heat),
+        )
         return torch.cat([torch.cat(row, dim=1) for row in rows])
 
     def roughness_covariance(self, time_fs: Tensor) -> Tensor:

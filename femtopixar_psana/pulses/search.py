@@ -15,6 +15,8 @@ from .signature import tap_filters
 
 MAX_PLACEMENTS = 30_000
 PRIOR_REACH_SIGMAS = 4.5
+HINT_SIGMAS = 4.0
+UNLEARNED_TOLERANCE = 0.3  # allowing in full for spikes that may not be there would hide weak pulses
 STEP_SIGMAS = 0.4
 SCORES_AT_ONCE = 50_000
 MAX_HEAT_SCATTER = 0.7  # whatever its scale, lasing never narrows a slice
@@ -118,8 +120,11 @@ def _shares(log_odds: Tensor) -> Tensor:
 def _tolerant(precision: Tensor, prior: PulsePrior, template: Template) -> Tensor:
     """The noise model with a typical pulse's roughness added, lest its spikes pass for more pulses."""
     peak_gw = prior.typical_uj / (FWHM_PER_SIGMA * prior.sigma_fs)
+    peak_gw *= 1 if prior.learned else UNLEARNED_TOLERANCE
     mixing = prior.mixing(template)
-    rough = peak_gw**2 / 2 * mixing @ torch.block_diag(*prior.roughness_covariance(template.time_fs)) @ mixing.T
+    rough = (
+        peak_gw**2 / 2 * mixing @ torch.block_diag(*prior.roughness_covariance(template.time_fs)) @ mixing.T
+    )
     return torch.linalg.solve(torch.eye(len(precision)).to(precision) + precision @ rough, precision)
 
 
@@ -133,10 +138,12 @@ def _placements(prior: PulsePrior, time_fs: Tensor) -> tuple[Tensor, Tensor, Ten
     grid_fs = torch.linspace(first, last, count, dtype=torch.float64)
     placements = torch.combinations(torch.arange(count), prior.pulses)
     offset = grid_fs[placements] - prior.time_fs.cpu()
-    distance = (offset @ torch.linalg.inv(prior.time_covariance.cpu()) * offset).sum(1)
     if prior.learned:
+        distance = (offset @ torch.linalg.inv(prior.time_covariance.cpu()) * offset).sum(1)
         kept = distance <= distance.min() + PRIOR_REACH_SIGMAS**2
     else:
+        # The times are a hint at most: a clear pulse is found anywhere.
+        distance = (offset**2 / prior.time_covariance.cpu().diagonal()).clamp(max=HINT_SIGMAS**2).sum(1)
         # Any closer, and a strong pulse would take two masks to fit its own shape.
         gap_fs = min(MIN_GAP_FWHMS * FWHM_PER_SIGMA * sigma_fs, (last - first) / prior.pulses)
         kept = (grid_fs[placements].diff(dim=1) >= gap_fs).all(1)

@@ -15,6 +15,7 @@ GLOBAL_MODES = 12
 NOISE_FLOOR = 1e-4  # of a channel's variance; keeps empty bins invertible
 STATIONARY_SHARES = (0.003, 0.03, 0.2, 0.6, 1.0)
 EARLIER_SHARES = (0.0, 0.5, 0.9)
+CROSS_SHOTS = 30  # with fewer shots than this, what ties one channel to another is mostly chance
 REACHES = (0.05, 0.12, 0.3)  # of the time axis
 
 
@@ -70,6 +71,7 @@ def _covariances(
     envelope = (scaled.square().mean(0) @ smoothing / smoothing.sum(0) + NOISE_FLOOR).sqrt()
     spectra = torch.fft.rfft(scaled / envelope * window, 2 * bins)
     pooled = torch.fft.irfft(torch.einsum("saf,sbf->abf", spectra, spectra.conj()))
+    pooled *= (torch.eye(3) + (1 - torch.eye(3)) * shots / (shots + CROSS_SHOTS))[..., None]
     correlation = (pooled / (shots * window.square().sum()))[:, :, lag].transpose(1, 2).reshape(sample.shape)
     stationary = inflation * correlation * torch.outer(envelope.flatten(), envelope.flatten())
 
@@ -91,11 +93,18 @@ def amplitude_noise(shapes: Tensor, channel: int, precision: Tensor) -> Tensor:
     return (shapes @ precision.view(3, bins, 3, bins)[channel, :, channel] * shapes).sum(1).rsqrt()
 
 
+def submatrices(matrix: Tensor, chosen: Tensor) -> Tensor:
+    """For each shot, the rows and columns `chosen` (shots, count)."""
+    shots, count = chosen.shape
+    rows = matrix.index_select(0, chosen.flatten()).view(shots, count, -1)
+    return rows.gather(2, chosen[:, None].expand(-1, count, -1))
+
+
 def fill(deviations: Tensor, masked_bins: Tensor, precision: Tensor) -> Tensor:
     """Replace LOSS and HEAT in the masked bins (shots, count) by their expectation given all else."""
     bins = deviations.shape[2]
     hidden = torch.cat([masked_bins + bins, masked_bins + 2 * bins], dim=1)
     known = deviations.flatten(1).scatter(1, hidden, 0.0)
     pull = (known @ precision).gather(1, hidden)
-    root, _ = torch.linalg.cholesky_ex(precision.take(hidden[:, :, None] * (3 * bins) + hidden[:, None, :]))
+    root, _ = torch.linalg.cholesky_ex(submatrices(precision, hidden))
     return known.scatter(1, hidden, -torch.cholesky_solve(pull[..., None], root)[..., 0]).view_as(deviations)

@@ -114,7 +114,7 @@ class _Writer:
         self._store(self._configure)
 
     def append(self, kind: int, timestamp: int, readings: Readings) -> tuple[int, int]:
-        """Write the readings of this file's detectors, with 0 for fields left out. Returns offset and size."""
+        """Write this file's share of the readings, with 0 for fields left out. Returns offset and size."""
         datagram = self._editor.DgramEdit(
             transition_id=kind, config_dgramedit=self._configure, ts=timestamp, bufsize=BUFFER_BYTES
         )

@@ -69,7 +69,8 @@ class FrameFile:
         allowed = (self._stored,) if dataset.name == "/timestamp" else (1, self._stored)
         if dataset.size not in allowed:
             raise InputError(
-                f"{dataset.name} in {self.name} has shape {dataset.shape}, but there are {self._stored} frames"
+                f"{dataset.name} in {self.name} has shape {dataset.shape}, "
+                f"but there are {self._stored} frames"
             )
         return np.broadcast_to(np.ravel(dataset[()]), self._stored)
 

@@ -54,7 +54,8 @@ def choose_layout(detectors: Collection[str], pvs: Collection[str], request: Req
             layout[quantity] = _only(quantity, found)
         elif quantity in CALIBRATION_NAMES:
             raise InputError(
-                f"the run has no calibration PV for {quantity} (looked for {', '.join(aliases + addresses)}); "
+                f"the run has no calibration PV for {quantity} "
+                f"(looked for {', '.join(aliases + addresses)}); "
                 f"give a PV or a number with --use {quantity}=..."
             )
     if PHASE in request.use:

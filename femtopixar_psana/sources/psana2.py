@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from contextlib import nullcontext
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from ..shot import Shot
 from .address import RunAddress, SharedMemory
 from .layout import wanted_detectors
 from .psana2_events import EventReader
-from .psana_import import import_psana
+from .psana_import import closing_receives, import_psana
 from .source import Request
 from .xtc2_files import survey_file, survey_run
 
@@ -36,8 +37,7 @@ class Psana2Source:
         self.workers = world.size
         self.files: list[Path] = []
         self.count: int | None = None
-        # psana reads 16 MB at a time into fresh memory, which costs more than the reading. One frame is reused.
-        os.environ.setdefault("PS_BD_CHUNKSIZE", str(1 << 20))
+        os.environ.setdefault("PS_BD_CHUNKSIZE", str(1 << 20))  # a frame at a time stays in the cache
         self._psana = world.together(lambda: import_psana(self._engine))
         if isinstance(address, RunAddress):
             self._open_run(address)
@@ -50,7 +50,9 @@ class Psana2Source:
         self.read_from, self.simulated = self._reader.layout, self._reader.simulated
 
     def shots(self) -> Iterator[Shot]:
-        return map(self._reader, islice(self._run.events(), *self._share))
+        events = islice(self._run.events(), *self._share)
+        with closing_receives(self._run.comms) if self._engine else nullcontext():
+            yield from map(self._reader, events)
 
     def _open_run(self, address: RunAddress) -> None:
         world, limit = self._world, self._request.max_shots
@@ -97,11 +99,13 @@ class Psana2Source:
             raise InputError(f"no shared-memory server answers to the tag {address.tag}") from None
 
     def _open(self, **options: Any) -> None:
-        self._data_source = self._psana.DataSource(skip_calib_load="all", log_level="WARNING", **options)
+        self._data_source = self._psana.DataSource(skip_calib_load="all", log_level="ERROR", **options)
 
     def _make_reader(self) -> EventReader:
         if self._run is None:
             raise InputError(f"{self.name} holds no run")
+        # psana keeps one object for each detector name, which an earlier run may have given another type.
+        self._psana.detector.detector_impl.DetectorImpl._registry.clear()
         return EventReader(self._run, self._request)
 
     def _wanted_streams(self, indexes: list[Path]) -> list[Path]:

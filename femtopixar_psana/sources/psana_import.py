@@ -1,8 +1,10 @@
-"""Imports psana2 without letting it reach for SLAC's servers."""
+"""Imports psana2 without letting it reach for SLAC's servers, and tidies up after its MPI engine."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -29,3 +31,22 @@ def import_psana(mpi_engine: bool = False) -> Any:
         ) from error
     os.environ.update(added)  # psana leaves notes for itself there
     return psana
+
+
+@contextmanager
+def closing_receives(comms: Any) -> Iterator[None]:
+    """psana's engine waits for a stop signal that never comes, and MPI reports the open receive at exit."""
+    from mpi4py import MPI
+
+    requests = []
+
+    class Remembering(MPI.Intracomm):
+        def Irecv(self, *arguments: Any, **options: Any) -> MPI.Request:
+            requests.append(super().Irecv(*arguments, **options))
+            return requests[-1]
+
+    with patch.object(comms, "comm", Remembering(comms.comm)):
+        yield
+    for request in filter(None, requests):
+        request.Cancel()
+        request.Wait()
