@@ -61,7 +61,7 @@ def choose_time_axis(
             f"bins, and {MIN_BINS} to {MAX_BINS} are allowed; check that the XTCAV was streaking, "
             "or set --step-fs"
         )
-    return step_fs * np.arange(start, stop)
+    return step_fs * np.arange(start, stop, dtype=float)
 
 
 def _ends_fs(shot: Slices) -> np.ndarray:

@@ -11,6 +11,7 @@ from ..status import Status
 from .estimator import Estimate, Estimator
 from .limits import Limits
 
+IMAGING_ERROR = 0.02  # of a pulse's energy: the electrons that lost most are too faint to be seen
 RESOLVED_FWHMS = 0.8
 
 
@@ -25,7 +26,8 @@ def read_out(estimator: Estimator, estimate: Estimate, limits: Limits) -> dict[s
     pulse_gain, gain = (shapes * gains).sum(2) / shapes.sum(2), (shapes * gains).sum(1) / shapes.sum(1)
     energy_uj = pulse_gain * fit.energy_uj
     covariance = fit.energy_covariance * pulse_gain[:, :, None] * pulse_gain[:, None, :]
-    error_uj = torch.maximum(pulse_gain * fit.energy_err_uj, estimate.placement.doubt_uj)
+    covariance = covariance + torch.diag_embed((IMAGING_ERROR * energy_uj) ** 2)
+    error_uj = torch.maximum(covariance.diagonal(dim1=1, dim2=2).sqrt(), estimate.placement.doubt_uj)
     s1_power_gw = (estimate.measured - estimate.inpainted)[:, LOSS] * estimate.mask
     nearest = (template.time_fs - fit.gaussians.time_fs[..., None]).abs().argmin(1)
     per_pulse = {

@@ -22,7 +22,8 @@ from ..status import Rejected
 from .limits import outline, usual_outline
 
 OUTLIER_SIGMAS = 6.0
-PASSES = 4
+MIXED_SHARE, MIXED_RUN_SIGMAS = 0.02, 4.0  # a run with this many clear pulses holds weaker ones too
+PASSES = 5
 FEWEST_TO_JUDGE = 50
 MOST_TO_MODEL = 4000
 
@@ -96,6 +97,7 @@ def ordinary(moments: Tensor, time_fs: Tensor) -> Tensor:
     kept = torch.ones(len(moments), dtype=torch.bool)
     for _ in range(PASSES if len(moments) >= FEWEST_TO_JUDGE else 0):
         modelled = moments[kept][:: -(-int(kept.sum()) // MOST_TO_MODEL)]
+        sigmas = OUTLIER_SIGMAS if kept.double().mean() > 1 - MIXED_SHARE else MIXED_RUN_SIGMAS
         template = fit_template(modelled, time_fs)
         deviations = template.deviations(moments)
         precision = fit_precision(template.deviations(modelled), template)
@@ -105,7 +107,7 @@ def ordinary(moments: Tensor, time_fs: Tensor) -> Tensor:
         low, middle = responses[kept].quantile(responses.new_tensor([0.16, 0.5]), dim=0)
         outlines = outline(template, deviations)
         centre, tolerance = usual_outline(outlines[kept])
-        odd = (responses - middle > OUTLIER_SIGMAS * (middle - low)).any(1)
+        odd = (responses - middle > sigmas * (middle - low)).any(1)
         odd |= ~((outlines - centre).abs() <= 1.5 * tolerance).all(1)
         newly = int((odd & kept).sum())
         kept &= ~odd

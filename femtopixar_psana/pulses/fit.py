@@ -171,7 +171,7 @@ class PulseFit:
     def _errors(
         self, rough: Roughness, slopes: Tensor, overlap: Tensor, root: Tensor, bins: Tensor
     ) -> Tensor:
-        """A column for each pulse's energy, then for the power in each bin. Their products are covariances."""
+        """A column for each energy, then for the power in each bin. Their products are covariances."""
         shots, pulses = len(bins), self.prior.pulses
         power_at = (bins - self.near.start).clamp(0, len(self.time_fs) - 1) + LOSS * len(self.time_fs)
         member = torch.eye(3 * pulses).to(root).repeat_interleave(self.mask_bins, dim=0)

@@ -24,9 +24,10 @@ DEFAULT_MASK_SHARE = 0.16  # of the window; the paper's mask is 16 columns, on a
 UNKNOWN_ROUGHNESS = (1.0, 0.6, 0.2, 0.05)  # as for SASE spikes, until a lasing run shows less
 USUAL_ROUGHNESS = (0.2, 0.15, 0.05, 0.02)
 UNKNOWN_HEAT_SCATTER = 3.0
-SCAN_SHOTS = 48
-SCAN_WIDTHS = 6
-TUNING_SHOTS = 96
+LEARNING_GAP_FWHMS = 1.0
+SCAN_SHOTS = 32
+SCAN_WIDTHS = 7
+TUNING_SHOTS = 64
 BATCH_SHOTS = 128
 ROUNDS = 5
 CLEAR_SIGMAS = 4.0
@@ -50,7 +51,7 @@ class PriorLearner:
     def without_lasing(self) -> PulsePrior:
         first, last = self.widest_window_fs
         mask_fs = self.mask_fs or DEFAULT_MASK_SHARE * (last - first)
-        prior = self._open(mask_fs / MASK_PER_FWHM)
+        prior = self._open(mask_fs / MASK_PER_FWHM, UNKNOWN_ROUGHNESS)
         slots_fs = slot_times_fs(self.template, self.pulses, (first, last), mask_fs)
         if slots_fs is None:
             return prior
@@ -64,7 +65,13 @@ class PriorLearner:
         narrowest_fs = min(max(3 * self.template.step_fs, widest_fs / 12), widest_fs)
         widths_fs = torch.linspace(log(narrowest_fs), log(widest_fs), SCAN_WIDTHS).exp().tolist()
         sample = _thinned(lasing, SCAN_SHOTS)
-        trials = [(prior, self._fit(prior, sample)) for prior in map(self._open, widths_fs)]
+        # Spikes alone are no safe start: one wide, spiky pulse explains a pair well enough.
+        priors = [
+            self._open(fwhm_fs, rough)
+            for fwhm_fs in widths_fs
+            for rough in (USUAL_ROUGHNESS, UNKNOWN_ROUGHNESS)
+        ]
+        trials = [(prior, self._fit(prior, sample)) for prior in priors]
         prior, fit = max(trials, key=lambda trial: float(trial[1].evidence.nan_to_num(0).median()))
         prior = replace(prior, typical_uj=max(prior.typical_uj, float(fit.energy_uj.abs().quantile(0.7))))
         for _ in progress(range(ROUNDS), "learning the pulses", "round", ROUNDS):
@@ -76,7 +83,7 @@ class PriorLearner:
         signature = learn_signature(
             current_ka,
             self.template.time_fs,
-            fit.gaussians.time_fs[usual],
+            fit.whole.time_fs[usual],
             prior.time_fs,
             jitter_fs,
             prior.sigma_fs,
@@ -87,7 +94,7 @@ class PriorLearner:
         bins = round((self.mask_fs or MASK_PER_FWHM * fwhm_fs) / self.template.step_fs)
         return min(max(bins, 3), int(0.8 * len(self.template.time_fs)) // self.pulses)
 
-    def _open(self, fwhm_fs: float) -> PulsePrior:
+    def _open(self, fwhm_fs: float, roughness: tuple[float, ...]) -> PulsePrior:
         """Pulses of about this width, anywhere in the window, with S2's scale left free."""
         time_fs, sigma_fs = self.template.time_fs, fwhm_fs / FWHM_PER_SIGMA
         first, last = self.widest_window_fs
@@ -105,7 +112,7 @@ class PriorLearner:
             signature=time_fs.new_zeros(len(TAPS_SIGMAS)),
             log_sigma=time_fs.new_full((self.pulses,), log(sigma_fs)),
             log_sigma_scatter=time_fs.new_full((self.pulses,), 0.25),
-            roughness=time_fs.new_tensor(UNKNOWN_ROUGHNESS).expand(3, len(ROUGHNESS_LENGTHS)).clone(),
+            roughness=time_fs.new_tensor(roughness).expand(3, len(ROUGHNESS_LENGTHS)).clone(),
             shear_fs_per_mev=time_fs.new_zeros(()),
             current_per_gw=current_noise / loss_noise,
             heat_per_gw=heat_noise / loss_noise,
@@ -115,19 +122,21 @@ class PriorLearner:
         )
 
     def _fit(self, prior: PulsePrior, deviations: Tensor) -> Fit:
-        search = MaskSearch(prior, self.precision, self.template)
+        search = MaskSearch(prior, self.precision, self.template, LEARNING_GAP_FWHMS)
         fit = PulseFit(prior, self.precision, self.template)
         return concatenate([fit(batch, search(batch)) for batch in deviations.split(BATCH_SHOTS)])
 
     def _refined(self, prior: PulsePrior, lasing: Tensor) -> PulsePrior:
         """One round of expectation maximisation, on the shots whose pulses all stand clear of the noise."""
         fit = self._fit(prior, lasing)
-        times, log_sigma = fit.gaussians.time_fs, fit.gaussians.log_sigma
+        times, log_sigma = fit.whole.time_fs, fit.whole.log_sigma
         usual = _usual_shots(fit)
         doubt = 1 + 10 / int(usual.sum())  # a short run understates the jitter
+        # The fitted values are drawn toward the prior by as much as they are in doubt.
+        errors = fit.covariance[usual].median(0).values
         time_covariance = torch.cov(times[usual].T).reshape(self.pulses, self.pulses)
-        time_covariance = doubt * (time_covariance + fit.covariance[usual, TIME, :, TIME].mean(0))
-        width_variance = log_sigma[usual].var(0) + fit.covariance[usual, WIDTH, :, WIDTH].mean(0).diagonal()
+        time_covariance = doubt * (time_covariance + errors[TIME, :, TIME].diagonal().diag())
+        width_variance = log_sigma[usual].var(0) + errors[WIDTH, :, WIDTH].diagonal()
         time_fs, reach_fs = times[usual].mean(0), 5 * time_covariance.diagonal().sqrt()
         first, last = self.widest_window_fs
 
@@ -148,7 +157,7 @@ class PriorLearner:
             learned=True,
         )
         chosen = _thinned(usual.nonzero()[:, 0], TUNING_SHOTS)
-        start = select(fit.gaussians, chosen)
+        start = select(fit.whole, chosen)
         return self._tuned(refined, lasing[chosen], replace(start, heat_uj=start.heat_uj / ratio))
 
     def _tuned(self, prior: PulsePrior, lasing: Tensor, start: Gaussians) -> PulsePrior:
@@ -157,12 +166,12 @@ class PriorLearner:
         # Sizes are tuned as logarithms, and the shear in units of a plausible one.
         default = lasing.new_tensor([*USUAL_ROUGHNESS * 3, 0.3, 1]).log()
         shear_unit = 0.2 * prior.current_per_gw * prior.sigma_fs
-        logs = torch.cat([prior.roughness.flatten(), prior.heat_scatter[None]]).log()
+        logs = torch.cat([prior.roughness.flatten(), prior.heat_scatter[None]]).log().clamp(max=0)
         free = torch.cat([logs, prior.shear_fs_per_mev[None] / shear_unit]).requires_grad_()
         optimiser = torch.optim.LBFGS([free], max_iter=7, line_search_fn="strong_wolfe")
 
         def trial(free: Tensor) -> PulsePrior:
-            sizes, shear = free[:-1].clamp(-7, 4).exp(), shear_unit * free[-1]
+            sizes, shear = free[:-1].clamp(-7, 0.5).exp(), shear_unit * free[-1]
             return replace(
                 prior, roughness=sizes[:-1].view(3, -1), heat_scatter=sizes[-1], shear_fs_per_mev=shear
             )
@@ -182,13 +191,14 @@ class PriorLearner:
 
 def _usual_shots(fit: Fit) -> Tensor:
     """Shots with every pulse clear of the noise, and none far from where that pulse usually is."""
-    times = fit.gaussians.time_fs
+    times = fit.whole.time_fs
     significance = (fit.energy_uj / fit.energy_err_uj).amin(1).nan_to_num(0)
     clear = significance > min(CLEAR_SIGMAS, max(2.5, float(significance.quantile(0.8))))
     if int(clear.sum()) < max(MIN_CLEAR_SHOTS, 0.05 * len(clear)):
         raise InputError(
             f"only {int(clear.sum())} of {len(clear)} lasing shots show {times.shape[1]} pulse(s) above the "
-            "noise; check that --lasing names a lasing run, and that --pulses is not more than it has"
+            "noise; check that --lasing names a lasing run, "
+            "and that --pulses is not more than can be told apart in it"
         )
     offset = (times - times[clear].median(0).values).abs()
     return clear & (offset <= 6.5 * offset[clear].median(0).values + 1e-9).all(1)  # 4.4 sigma

@@ -20,7 +20,7 @@ UNLEARNED_TOLERANCE = 0.3  # allowing in full for spikes that may not be there w
 STEP_SIGMAS = 0.4
 SCORES_AT_ONCE = 50_000
 MAX_HEAT_SCATTER = 0.7  # whatever its scale, lasing never narrows a slice
-MIN_GAP_FWHMS = 1.6
+GAP_FWHMS = 1.6  # any closer, and a strong pulse of unknown shape would take two masks
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +44,11 @@ class Placement:
 class MaskSearch:
     """Tables for one prior and noise model. All that depends on no shot is computed once."""
 
-    def __init__(self, prior: PulsePrior, precision: Tensor, template: Template) -> None:
+    def __init__(
+        self, prior: PulsePrior, precision: Tensor, template: Template, gap_fwhms: float = GAP_FWHMS
+    ) -> None:
         pulses, time_fs, self.mean_current_ka = prior.pulses, template.time_fs, template.current_ka
-        self.grid_fs, self.placements, self.log_prior = _placements(prior, time_fs)
+        self.grid_fs, self.placements, self.log_prior = _placements(prior, time_fs, gap_fwhms)
         count = len(self.grid_fs)
         # One template for each channel, pulse and grid point, as pulses may differ in width.
         shapes = unit_pulse(time_fs, self.grid_fs, prior.log_sigma.exp()[:, None])
@@ -128,7 +130,7 @@ def _tolerant(precision: Tensor, prior: PulsePrior, template: Template) -> Tenso
     return torch.linalg.solve(torch.eye(len(precision)).to(precision) + precision @ rough, precision)
 
 
-def _placements(prior: PulsePrior, time_fs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _placements(prior: PulsePrior, time_fs: Tensor, gap_fwhms: float) -> tuple[Tensor, Tensor, Tensor]:
     """A grid of times, the ordered tuples of its points that the prior allows, and their log prior."""
     first, last = prior.window_fs
     sigma_fs = float(prior.log_sigma.min().exp())
@@ -144,8 +146,7 @@ def _placements(prior: PulsePrior, time_fs: Tensor) -> tuple[Tensor, Tensor, Ten
     else:
         # The times are a hint at most: a clear pulse is found anywhere.
         distance = (offset**2 / prior.time_covariance.cpu().diagonal()).clamp(max=HINT_SIGMAS**2).sum(1)
-        # Any closer, and a strong pulse would take two masks to fit its own shape.
-        gap_fs = min(MIN_GAP_FWHMS * FWHM_PER_SIGMA * sigma_fs, (last - first) / prior.pulses)
+        gap_fs = min(gap_fwhms * FWHM_PER_SIGMA * sigma_fs, (last - first) / prior.pulses)
         kept = (grid_fs[placements].diff(dim=1) >= gap_fs).all(1)
     log_prior = torch.log_softmax(-0.5 * distance[kept], dim=0)
     return grid_fs.to(time_fs), placements[kept].to(time_fs.device), log_prior.to(time_fs)

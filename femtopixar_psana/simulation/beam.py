@@ -151,7 +151,8 @@ def _phase_space(
     b: Beamline, mean_mev: np.ndarray, spread_mev: np.ndarray, loss_mev: np.ndarray, added_mev2: np.ndarray
 ) -> np.ndarray:
     """Each slice's distribution over the energy rows, built from its characteristic function."""
-    span_mev = b.chirp_mev + 2 * b.wake_mev + 12 * b.spread_mev + 40
+    usual_loss_mev = b.pulse_uj / b.pulse_fwhm_fs * b.length_fs / b.charge_pc
+    span_mev = abs(b.chirp_mev) + 2 * b.wake_mev + 12 * b.spread_mev + max(40, 11 * usual_loss_mev)
     rows = fft.next_fast_len(int(span_mev / abs(b.mev_per_px)), real=True)
     omega = 2 * np.pi * fft.rfftfreq(rows, abs(b.mev_per_px))[:, None]
     omega = omega[omega[:, 0] < 7 / b.spread_mev]  # beyond this the function is zero

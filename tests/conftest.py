@@ -1,0 +1,56 @@
+import importlib.util
+import os
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import pytest
+from support import BEAMLINE, BIN, shots_of
+
+import femtopixar_psana as fp
+
+
+def pytest_collection_modifyitems(items):
+    """SLAC's Python 3.9 has no psana wheel. In CI nothing may be skipped for want of one."""
+    missing = {"psana": importlib.util.find_spec("psana") is None, "mpi": not (BIN / "mpirun").exists()}
+    for item in items:
+        for mark, absent in missing.items():
+            if absent and item.get_closest_marker(mark) and not os.environ.get("CI"):
+                item.add_marker(pytest.mark.skip(reason=f"needs {mark}"))
+
+
+@pytest.fixture(scope="session")
+def dark():
+    return fp.make_dark(fp.simulate_dark(BEAMLINE, 60, seed=1))
+
+
+@pytest.fixture(scope="session")
+def off_shots():
+    return shots_of(1000, seed=2, lasing=False)[0]
+
+
+@pytest.fixture(scope="session")
+def lasing_shots():
+    return shots_of(250, seed=3)[0]
+
+
+@pytest.fixture(scope="session")
+def model(dark, off_shots, lasing_shots):
+    return fp.train(off_shots, dark, lasing_shots, fp.TrainSettings(max_rounds=6))
+
+
+@pytest.fixture(scope="session")
+def model_file(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.h5"
+    fp.save_model(model, path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def scored():
+    """Shots that no model has seen, with their true energies and times."""
+    return shots_of(400, seed=4)
+
+
+@pytest.fixture(scope="session")
+def rows(model, scored):
+    return fp.analyze(scored[0], model)

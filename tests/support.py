@@ -1,0 +1,84 @@
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+import femtopixar_psana as fp
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+BEAMLINE = fp.Beamline()
+
+
+def shots_of(count, seed, lasing=True, **changes):
+    shots, truths = zip(*fp.simulate(replace(BEAMLINE, **changes), count, seed, lasing))
+    return list(shots), np.array([t.energy_uj for t in truths]), np.array([t.time_fs for t in truths])
+
+
+def rms(values):
+    return float(np.sqrt(np.mean(np.square(values))))
+
+
+def errors_of(rows, energy_uj, kept=0.97):
+    """Dropping the hard shots must not pass for accuracy."""
+    good = rows["status"] == 0
+    assert good.mean() >= kept, np.unique(rows["status"], return_counts=True)
+    return (rows["pulse_energy_uj"] - energy_uj)[good]
+
+
+def execute(*words, env=None, **options):
+    env = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", **(env or {})}
+    return subprocess.run(
+        list(map(str, words)), capture_output=True, text=True, timeout=600, env=env, **options
+    )
+
+
+def attempt(*words, ranks=0, **options):
+    launcher = ["mpirun", "-n", ranks] if ranks else []
+    return execute(*launcher, sys.executable, "-m", "femtopixar_psana", *words, **options)
+
+
+def succeeded(done):
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def femtopixar(*words, **options):
+    return succeeded(attempt(*words, **options))
+
+
+def refusal(*words, **options):
+    done = attempt(*words, **options)
+    assert done.returncode != 0
+    assert "Traceback" not in done.stderr, done.stderr
+    return done.stderr
+
+
+def read_result(path):
+    with h5py.File(path) as file:
+        return {name: data[()] for name, data in file["femtopixar"].items()} | {
+            "timestamp": file["timestamp"][()]
+        }
+
+
+def assert_same_rows(result, rows):
+    for name in ("timestamp", "status", "pulse_count"):
+        np.testing.assert_array_equal(result[name], rows[name])
+    for name in ("pulse_energy_uj", "pulse_time_fs", "power_gw", "gem_uj"):
+        np.testing.assert_allclose(result[name], rows[name], atol=2e-3)
+
+
+def write_frames(path, shots, **changes):
+    """A change to None leaves that dataset out."""
+    names = ("image", "fs_per_px", "mev_per_px", "charge_pc", "gem_uj", "timestamp")
+    with h5py.File(path, "w") as file:
+        for name, values in (
+            {name: [getattr(shot, name) for shot in shots] for name in names} | changes
+        ).items():
+            if values is not None:
+                file[name] = values
+    return path

@@ -1,0 +1,136 @@
+"""One model against the truth of simulated shots."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support import BEAMLINE, assert_same_rows, errors_of, rms, shots_of
+
+import femtopixar_psana as fp
+
+
+def test_pulse_energies_and_their_error_bars(rows, scored):
+    error = errors_of(rows, scored[1], kept=0.99)
+    good = rows[rows["status"] == 0]
+    assert rms(error) < 3
+    assert np.abs(error.mean(0)).max() < 0.03 * BEAMLINE.pulse_uj
+    assert 0.6 < np.mean(np.abs(error) < good["pulse_energy_err_uj"]) < 0.8
+    assert 0.6 < np.mean(np.abs(error.sum(1)) < good["total_energy_err_uj"]) < 0.8
+    assert rms(error) < rms(good["pulse_s1_energy_uj"] - scored[1][rows["status"] == 0]) < 6
+
+
+def test_times_widths_and_ratios(rows, scored):
+    _, energy_uj, time_fs = scored
+    clear = (energy_uj > 15).all(1) & (rows["status"] == 0)
+    good, delay_fs = rows[clear], np.diff(time_fs[clear])[:, 0]
+    assert rms(good["pulse_time_fs"] - time_fs[clear]) < 0.5
+    assert good["delay_fs"].std() == pytest.approx(delay_fs.std(), rel=0.08)
+    blurred_fs = np.hypot(BEAMLINE.pulse_fwhm_fs, 2.355 * BEAMLINE.resolution_fs)
+    assert np.median(good["pulse_fwhm_fs"]) == pytest.approx(blurred_fs, rel=0.08)
+    assert (good["pulse_count"] == 2).all()
+    ratio_error = good["pulse_ratio"] - energy_uj[clear, 1] / energy_uj[clear, 0]
+    assert 0.58 < np.mean(np.abs(ratio_error) < good["pulse_ratio_err"]) < 0.82
+
+
+def test_the_power_holds_the_energy_and_is_zero_outside_the_masks(model, rows):
+    good, step_fs = rows[rows["status"] == 0], np.diff(model.time_fs)[0]
+    assert good["power_gw"].sum(1) * step_fs == pytest.approx(good["total_energy_uj"], rel=0.02, abs=0.2)
+    for name in ("power_gw", "power_err_gw", "s1_power_gw"):
+        assert ((good[name] != 0).sum(1) == 2 * model.prior.mask_bins).all()
+
+
+def test_lasing_off_shots_give_zero_with_the_search_running(model):
+    shots, zero_uj, _ = shots_of(400, seed=6, lasing=False)
+    rows = fp.analyze(shots, model)
+    energy_uj = errors_of(rows, zero_uj, kept=0.99)
+    assert abs(energy_uj.mean()) < 0.3
+    assert rms(energy_uj) == pytest.approx(rms(model.info["noise_floor_uj"]), rel=0.25)
+    assert energy_uj.min() < 0
+    assert rows["pulse_count"].clip(0).mean() / 2 < 0.03
+
+
+def test_a_weak_pulse_keeps_its_label(rows, scored):
+    lopsided = (scored[1].min(1) < 7) & (scored[1].max(1) > 25)
+    assert lopsided.sum() > 15
+    assert np.abs(errors_of(rows[lopsided], scored[1][lopsided])).max() < 12
+
+
+def test_a_result_does_not_depend_on_batch_or_neighbours(model, rows, scored):
+    order = np.random.default_rng(0).permutation(70)
+    for size in (1, 13):
+        batches = fp.Analyzer(model).batches([scored[0][index] for index in order], size)
+        assert_same_rows(np.concatenate(list(batches)), rows[order])
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_gives_what_the_cpu_gives(model, rows, scored):
+    assert_same_rows(fp.Analyzer(model, device="cuda").analyze(scored[0]), rows)
+
+
+def test_the_gas_monitor_sets_no_scale(model, rows, scored):
+    blind = fp.analyze([replace(shot, gem_uj=np.nan) for shot in scored[0][:64]], model)
+    np.testing.assert_array_equal(blind["pulse_energy_uj"], rows["pulse_energy_uj"][:64])
+
+
+@pytest.mark.parametrize(
+    ("change", "rms_uj"),
+    [
+        ({"peak_counts": 2400}, 3.3),
+        ({"peak_counts": 400}, 3.6),
+        ({"pedestal_counts": 75}, 3.3),
+        ({"fs_per_px": -1.0, "mev_per_px": -0.5}, 3.3),
+        ({"fs_per_px": 0.7}, 3.3),
+        ({"fs_per_px": 1.5, "mev_per_px": 0.7}, 3.6),
+        ({"pulse_uj": 6}, 2.5),
+        ({"pulse_uj": 120}, 7),
+    ],
+    ids=str,
+)
+def test_one_model_serves_a_changed_camera_streak_or_strength(model, change, rms_uj):
+    shots, energy_uj, _ = shots_of(100, seed=7, **change)
+    assert rms(errors_of(fp.analyze(shots, model), energy_uj)) < rms_uj
+
+
+def test_a_smaller_camera_region_uses_its_part_of_the_dark(model, rows, scored):
+    cut = [replace(shot, image=shot.image[32:230, 16:280], origin_px=(32, 16)) for shot in scored[0][:64]]
+    assert rms(errors_of(fp.analyze(cut, model), rows["pulse_energy_uj"][:64])) < 0.3
+
+
+@pytest.mark.parametrize(
+    ("change", "status"),
+    [
+        ({"length_fs": 170}, fp.Status.UNFAMILIAR_BUNCH),
+        ({"chirp_mev": 45}, fp.Status.UNFAMILIAR_BUNCH),
+        ({"microbunching_mev": 1.2, "pulse_uj": 5}, None),
+        ({"slots_fs": (-35.0, 12.0), "pulse_uj": 60}, fp.Status.UNMASKED_LASING),
+        ({"slots_fs": (-8.0, 12.0, 35.0), "pulse_uj": 60}, fp.Status.UNMASKED_LASING),
+        ({"slots_fs": (0.0,), "pulse_fwhm_fs": 70, "pulse_uj": 600}, None),
+    ],
+    ids=str,
+)
+def test_shots_that_the_model_cannot_vouch_for_are_flagged(model, change, status):
+    rows = fp.analyze(shots_of(60, seed=8, **change)[0], model)
+    flagged = rows[rows["status"] != 0]
+    assert len(flagged) >= 0.85 * len(rows)
+    assert status is None or np.mean(flagged["status"] == status) > 0.9
+    assert np.isnan(flagged["pulse_energy_uj"]).all() and np.isnan(flagged["power_gw"]).all()
+    assert np.isfinite(flagged["gem_uj"]).all()
+
+
+def test_the_drawn_reference_is_the_same_bunch_without_lasing(model):
+    analyzer = fp.Analyzer(model)
+    for on, off in zip(shots_of(6, seed=9, pulse_uj=90)[0], shots_of(6, seed=9, lasing=False)[0]):
+        drawn, twin = analyzer.reference(on), analyzer.reference(off)
+        assert np.array_equal(drawn.lasing_off[:, ~drawn.masked], drawn.measured[:, ~drawn.masked])
+        assert drawn.lasing_off.sum(0) == pytest.approx(drawn.measured.sum(0), rel=1e-3, abs=1)
+
+        def centroid(picture, counts, drawn=drawn):
+            values = picture.energy_mev @ counts / np.maximum(counts.sum(0), 1)
+            return np.interp(drawn.time_fs[drawn.masked], picture.time_fs, values)
+
+        truth = centroid(twin, twin.measured)
+        before, after = (
+            np.std(centroid(drawn, counts) - truth) for counts in (drawn.measured, drawn.lasing_off)
+        )
+        assert after < min(0.3, before / 2)

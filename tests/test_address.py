@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from femtopixar_psana import InputError
+from femtopixar_psana.sources.address import RunAddress, SharedMemory, parse_source
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_run_may_be_typed_in_any_order_and_spacing(seed):
+    rng = np.random.default_rng(seed)
+    folder = str(rng.choice(["/data/xtc", "my runs/day 2", "a,b:c", "/x/[1]"]))
+    equals, separator = rng.choice(["=", " = "]), rng.choice([",", ", ", ":", " ", " , "])
+    parts = [f"exp{equals}tmo123", f"run{equals}007", f"dir{equals}{folder}"]
+    assert parse_source(f" {separator.join(rng.permutation(parts))} ") == RunAddress(
+        "tmo123", 7, Path(folder)
+    )
+
+
+def test_the_other_forms(monkeypatch):
+    monkeypatch.setenv("SIT_PSDM_DATA", "/data")
+    assert parse_source("exp=amox23616:run=137:smd") == RunAddress(
+        "amox23616", 137, Path("/data/amo/amox23616/xtc")
+    )
+    assert parse_source("shmem=tmo") == SharedMemory("tmo")
+    assert parse_source("out/exp=1, run 2.h5") == Path("out/exp=1, run 2.h5")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "exp=a",
+        "run=3",
+        "exp=a,run=x",
+        "exp=a,run=1,run=2",
+        "exp=a,run=1,live=1",
+        "exp=,run=1",
+        "shmem=a,run=1",
+    ],
+)
+def test_a_bad_source_is_quoted_in_the_error(text):
+    with pytest.raises(InputError, match=text):
+        parse_source(text)

@@ -1,0 +1,153 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support import BEAMLINE, errors_of, rms, shots_of
+
+import femtopixar_psana as fp
+from femtopixar_psana.reference import training
+from femtopixar_psana.simulation.setups import SETUPS
+
+QUICK = fp.TrainSettings(max_rounds=0)
+
+
+def test_the_network_beats_the_linear_fill_on_held_out_shots(model):
+    losses = model.info["validation_losses"]
+    assert model.info["validation_shots"] >= 95
+    assert min(losses) < 0.97 * losses[0]
+
+
+def test_the_seed_fixes_the_model(dark, off_shots):
+    def weights(seed):
+        model = fp.train(
+            off_shots[:60], dark, settings=fp.TrainSettings(min_shots=9, max_rounds=1, seed=seed)
+        )
+        return torch.cat(
+            [p.flatten() for p in model.inpainter.network.parameters()]
+        ), model.inpainter.precision
+
+    state = torch.random.get_rng_state()
+    first, again, other = weights(1), weights(1), weights(2)
+    assert all(map(torch.equal, first, again))
+    assert not any(map(torch.equal, first, other))
+    assert torch.equal(state, torch.random.get_rng_state())
+
+
+def test_training_stops_when_validation_stops_improving(dark, off_shots, monkeypatch):
+    monkeypatch.setattr(training, "ROUND_STEPS", 10)
+    monkeypatch.setattr(training, "PATIENCE_ROUNDS", 2)
+    model = fp.train(off_shots[:45], dark, settings=fp.TrainSettings(min_shots=9, max_rounds=200))
+    losses = model.info["validation_losses"]
+    assert len(losses) - 1 - np.argmin(losses) == 2
+
+
+@pytest.mark.parametrize("gas_monitor", [True, False])
+def test_training_leaves_out_shots_that_lase_or_hold_no_bunch(dark, off_shots, scored, gas_monitor):
+    empty = [replace(off_shots[0], image=shot.image) for shot in fp.simulate_dark(BEAMLINE, 7, seed=5)]
+    mixed = off_shots[:500] + shots_of(60, seed=5)[0] + empty
+    model = fp.train(
+        mixed if gas_monitor else [replace(s, gem_uj=np.nan) for s in mixed], dark, settings=QUICK
+    )
+    left_out = model.info["left_out"]
+    assert left_out["no_bunch"] == 7
+    assert 57 <= left_out["lasing_by_gas_monitor" if gas_monitor else "lasing_or_odd_by_shape"] <= 68
+    assert abs(errors_of(fp.analyze(scored[0], model), scored[1]).mean()) < 1.2
+
+
+def test_without_a_lasing_run_the_slots_still_keep_the_labels(dark, off_shots, scored):
+    rows = fp.analyze(scored[0], fp.train(off_shots, dark, settings=QUICK))
+    assert rms(errors_of(rows, scored[1])) < 5
+
+
+def test_with_no_hint_at_all_a_swapped_label_is_within_its_error_bar(dark):
+    model = fp.train(shots_of(400, seed=2, lasing=False)[0], dark, settings=QUICK)
+    flat = replace(model.prior, time_covariance=1e4 * model.prior.time_covariance)
+    shots, energy_uj, _ = shots_of(300, seed=4, pulse_uj=15)
+    rows = fp.analyze(shots, replace(model, prior=flat))
+    pulls = errors_of(rows, energy_uj) / rows["pulse_energy_err_uj"][rows["status"] == 0]
+    assert np.mean(np.abs(pulls) > 4) < 0.03
+
+
+def test_a_handful_of_shots_gives_a_model_with_wide_error_bars(dark, off_shots, lasing_shots, scored, rows):
+    model = fp.train(off_shots[:6], dark, lasing_shots, fp.TrainSettings(min_shots=3))
+    few = fp.analyze(scored[0], model)
+    error, sigma = errors_of(few, scored[1]), few["pulse_energy_err_uj"][few["status"] == 0]
+    assert rms(error) < 12
+    assert np.mean(np.abs(error) < 2 * sigma) > 0.85
+    assert sigma.mean() > 1.5 * np.nanmean(rows["pulse_energy_err_uj"])
+
+
+def test_a_short_run_gains_from_an_earlier_model(dark, model):
+    change = {"chirp_mev": 30, "length_fs": 136}
+    off, (shots, energy_uj, _) = (
+        shots_of(12, seed=2, lasing=False, **change)[0],
+        shots_of(200, seed=4, **change),
+    )
+    settings = fp.TrainSettings(min_shots=3)
+    alone, helped = (fp.train(off, dark, settings=settings, start=start) for start in (None, model))
+    errors = [rms(errors_of(fp.analyze(shots, each), energy_uj, kept=0.9)) for each in (alone, helped)]
+    assert errors[1] < 0.8 * errors[0]
+
+
+def test_training_goes_on_from_an_earlier_network(model, off_shots):
+    losses = fp.train(off_shots[::-1], settings=QUICK, start=model).info["validation_losses"]
+    assert losses[1] < 0.98 * losses[0]
+
+
+def test_one_network_serves_a_delay_scan(dark, off_shots):
+    wide = {"slots_fs": (-16.0, 18.0)}
+    model = fp.train(off_shots[:500] + shots_of(500, seed=12, lasing=False, **wide)[0], dark, settings=QUICK)
+    for change in ({}, wide):
+        aimed = fp.retarget(model, shots_of(120, seed=13, **change)[0])
+        shots, energy_uj, time_fs = shots_of(150, seed=14, **change)
+        rows = fp.analyze(shots, aimed)
+        assert aimed.inpainter.network is model.inpainter.network
+        assert rms(errors_of(rows, energy_uj)) < 3.5
+        assert np.nanmedian(rows["delay_fs"]) == pytest.approx(np.median(np.diff(time_fs)), abs=0.3)
+
+
+@pytest.mark.parametrize(
+    ("change", "rms_uj"),
+    [(SETUPS["single"], 5), ({"slots_fs": (-24.0, 0.0, 22.0)}, 4), (SETUPS["spiky"], 10)],
+    ids=["single", "triple", "spiky"],
+)
+def test_other_set_ups_need_no_option_but_the_pulse_count(dark, change, rms_uj):
+    off, lasing = shots_of(400, seed=2, lasing=False, **change)[0], shots_of(120, seed=3, **change)[0]
+    shots, energy_uj, _ = shots_of(120, seed=4, **change)
+    rows = fp.analyze(shots, fp.train(off, dark, lasing, replace(QUICK, pulses=energy_uj.shape[1])))
+    assert rms(errors_of(rows, energy_uj)) < rms_uj
+    assert np.isnan(rows["delay_fs"]).all() == (energy_uj.shape[1] == 1)
+
+
+def test_pulses_too_close_to_tell_apart_are_reported(model):
+    close = replace(model.prior, time_fs=model.prior.time_fs.new_tensor([-8, -4]))
+    shots = shots_of(60, seed=4, slots_fs=(-8.0, -4.0), foil_mev=0.6)[0]
+    status = fp.analyze(shots, replace(model, prior=close))["status"]
+    assert np.mean(status == fp.Status.PULSES_UNRESOLVED) > 0.6
+    assert np.mean(status == fp.Status.OK) < 0.15
+
+
+def test_overrides_set_the_masks_window_and_axis(dark, off_shots):
+    settings = replace(QUICK, mask_fs=12, window_fs=(-20, 25), axis_fs=(-100, 100), step_fs=2)
+    model = fp.train(off_shots[:320], dark, settings=settings)
+    assert np.array_equal(model.time_fs, np.arange(-100, 101, 2))
+    assert (model.prior.mask_bins, model.prior.window_fs) == (6, (-20, 25))
+
+
+def test_bad_training_input_names_the_cause(dark, off_shots, lasing_shots):
+    few = replace(QUICK, min_shots=50)
+    for arguments, message in (
+        ((off_shots[:20], dark), "20 usable lasing-off shots, and 300 are needed"),
+        ((lasing_shots, dark), "train on a lasing-off run"),
+        ((off_shots[:60],), "need a dark"),
+        ((off_shots[:300], dark, off_shots[300:400], few), "check that --lasing names a lasing run"),
+        ((off_shots[:60], dark, [fp.Shot(None)], few), "1 no_frame"),
+        ((off_shots[:60], dark, None, replace(few, mask_fs=500)), "cover the whole bunch"),
+        ((off_shots[:60], dark, None, replace(few, window_fs=(300, 400))), "must lie on the time axis"),
+    ):
+        with pytest.raises(fp.InputError, match=message):
+            fp.train(*arguments)
+    for name, value in (("pulses", 0), ("mask_fs", np.nan), ("window_fs", (5, -5)), ("min_shots", 1)):
+        with pytest.raises(fp.InputError, match=name.replace("_", "-")):
+            fp.TrainSettings(**{name: value})

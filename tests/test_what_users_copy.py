@@ -1,0 +1,98 @@
+"""The README's commands, the examples, the job scripts and the installed package."""
+
+import shutil
+import site
+import sys
+
+import h5py
+import pytest
+from support import BIN, ROOT, assert_same_rows, errors_of, execute, read_result, rms, succeeded, write_frames
+
+import femtopixar_psana as fp
+
+
+@pytest.mark.psana
+@pytest.mark.mpi
+def test_the_demo(tmp_path):
+    succeeded(execute(ROOT / "scripts" / "demo", tmp_path / "my demo"))
+    with h5py.File(tmp_path / "my demo" / "xtc" / "simulated-r0004-truth.h5") as truth:
+        result = read_result(tmp_path / "my demo" / "simulated-result.h5")
+        assert rms(errors_of(result, truth["pulse_energy_uj"][()], kept=0.99)) < 2.8
+    assert (tmp_path / "my demo" / "simulated-result.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_numpy_example():
+    assert (
+        "median delay, fs: "
+        in succeeded(execute(sys.executable, ROOT / "examples" / "numpy_frames.py")).stdout
+    )
+
+
+@pytest.mark.mpi
+def test_the_job_scripts_pass_their_arguments_whole(off_shots, scored, dark, tmp_path):
+    write_frames(tmp_path / "off $(x).h5", off_shots[:20])
+    write_frames(tmp_path / "on; y.h5", scored[0][:5])
+    fp.save_dark(dark, tmp_path / "dark.h5")
+    options = {"cwd": tmp_path, "env": {"SLURM_NTASKS": "2"}}
+    training = "off $(x).h5", "--dark", "dark.h5", "--min-shots", 9, "-o", "a model.h5"
+    succeeded(execute(ROOT / "mpi_jobs" / "train.sbatch", *training, **options))
+    succeeded(
+        execute(
+            ROOT / "mpi_jobs" / "analyze.sbatch", "on; y.h5", "--model", "a model.h5", "-o", "r.h5", **options
+        )
+    )
+    assert len(read_result(tmp_path / "r.h5")["status"]) == 5
+
+
+@pytest.mark.psana
+def test_set_up_without_rights_prints_the_line_to_run(tmp_path):
+    for name in ("scripts/setup", "requirements-dev.txt", "pyproject.toml"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        shutil.copy(ROOT / name, tmp_path / name)
+    tools = tmp_path / "tools"
+    tools.mkdir()
+    for name in ("bash", "dirname", "cat", "cksum"):
+        (tools / name).symlink_to(shutil.which(name))
+    for name, body in (("id", "echo 1000"), ("apt-get", "exit 9"), ("cc", "")):
+        (tools / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tools / name).chmod(0o755)
+    done = execute(tmp_path / "scripts" / "setup", env={"PATH": str(tools), "PYTHON": sys.executable})
+    assert done.returncode == 1
+    assert "apt-get install -y libkrb5-dev'" in done.stderr
+
+
+@pytest.mark.psana
+@pytest.mark.mpi
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_installed_outside_the_checkout_it_runs_the_main_job(model_file, model, tmp_path, origin):
+    source = tmp_path / "source"
+    shutil.copytree(
+        ROOT, source, ignore=shutil.ignore_patterns(".*", "demo", "build", "*.egg-info", "__pycache__")
+    )
+    if origin == "wheel":
+        succeeded(execute(sys.executable, "-m", "build", "--no-isolation", cwd=source))
+        (target,) = (source / "dist").glob("*.whl")
+    else:
+        identity = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
+        for words in (("init",), ("add", "."), (*identity, "commit", "-m", "Test")):
+            succeeded(execute("git", *words, cwd=source))
+        target = f"git+file://{source}"
+    # The new environment borrows the libraries, but not the checkout's editable install.
+    environment = tmp_path / "environment"
+    succeeded(execute(sys.executable, "-m", "venv", "--without-pip", environment))
+    (next(environment.glob("lib/*/site-packages")) / "libraries.pth").write_text(site.getsitepackages()[0])
+    python, command = environment / "bin" / "python", environment / "bin" / "femtopixar"
+    options = {"cwd": tmp_path, "env": {"LD_LIBRARY_PATH": str(BIN.parent / "lib")}}
+    flags = "--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"
+    succeeded(execute(python, "-m", "pip", "install", *flags, target, **options))
+    shutil.rmtree(source)
+    where = succeeded(execute(python, "-c", "import femtopixar_psana as p; print(p.__file__)", **options))
+    assert where.stdout.startswith(str(environment))
+
+    counts = "--dark-shots", 0, "--off-shots", 0, "--lasing-shots", 0, "--test-shots", 20
+    succeeded(execute(command, "simulate", *counts, "-o", "xtc", **options))
+    run = f"exp=simulated,run=4,dir={tmp_path / 'xtc'}"
+    succeeded(
+        execute("mpirun", "-n", 2, command, "analyze", run, "--model", model_file, "-o", "r.h5", **options)
+    )
+    assert_same_rows(read_result(tmp_path / "r.h5"), fp.analyze(fp.read_shots(run), model))
