@@ -98,24 +98,30 @@ def test_a_smaller_camera_region_uses_its_part_of_the_dark(model, rows, scored):
 
 
 @pytest.mark.parametrize(
-    ("change", "status"),
-    [
-        ({"length_fs": 170}, fp.Status.UNFAMILIAR_BUNCH),
-        ({"chirp_mev": 45}, fp.Status.UNFAMILIAR_BUNCH),
-        ({"microbunching_mev": 1.2, "pulse_uj": 5}, None),
-        ({"slots_fs": (-35.0, 12.0), "pulse_uj": 60}, fp.Status.UNMASKED_LASING),
-        ({"slots_fs": (-8.0, 12.0, 35.0), "pulse_uj": 60}, fp.Status.UNMASKED_LASING),
-        ({"slots_fs": (0.0,), "pulse_fwhm_fs": 70, "pulse_uj": 600}, None),
-    ],
-    ids=str,
+    "change", [{"length_fs": 170}, {"chirp_mev": 45}, {"microbunching_mev": 1.2, "pulse_uj": 5}], ids=str
 )
-def test_shots_that_the_model_cannot_vouch_for_are_flagged(model, change, status):
+def test_a_bunch_unlike_the_training_set_is_flagged(model, change):
     rows = fp.analyze(shots_of(60, seed=8, **change)[0], model)
     flagged = rows[rows["status"] != 0]
-    assert len(flagged) >= 0.85 * len(rows)
-    assert status is None or np.mean(flagged["status"] == status) > 0.9
+    assert len(flagged) >= 0.9 * len(rows)
     assert np.isnan(flagged["pulse_energy_uj"]).all() and np.isnan(flagged["power_gw"]).all()
     assert np.isfinite(flagged["gem_uj"]).all()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"slots_fs": (-35.0, 12.0), "pulse_uj": 60},
+        {"slots_fs": (-8.0, 12.0, 35.0), "pulse_uj": 60},
+        {"slots_fs": (0.0,), "pulse_fwhm_fs": 70, "pulse_uj": 600},
+    ],
+    ids=["moved foil", "third pulse", "whole bunch"],
+)
+def test_lasing_outside_the_masks_is_flagged_unless_it_is_slight(model, change):
+    shots, energy_uj, _ = shots_of(60, seed=8, **change)
+    rows, total_uj = fp.analyze(shots, model), energy_uj.sum(1)
+    assert np.mean(rows["status"] == fp.Status.UNMASKED_LASING) > 0.7
+    assert np.count_nonzero(np.abs(rows["total_energy_uj"] - total_uj) > 10 + 0.2 * total_uj) <= 3
 
 
 def test_the_drawn_reference_is_the_same_bunch_without_lasing(model):

@@ -77,13 +77,13 @@ def test_a_run_without_a_usable_shot_exits_0_and_says_why(model_file, scored, tm
 
 
 def test_another_frame_size_needs_and_takes_another_dark(model_file, dark, scored, rows, tmp_path):
-    path = write_frames(tmp_path / "f.h5", [replace(shot, image=shot.image[16:]) for shot in scored[0][:9]])
+    path = write_frames(tmp_path / "f.h5", [replace(shot, image=shot.image[16:]) for shot in scored[0][:4]])
     words = "analyze", path, "--model", model_file, "-o", tmp_path / "r.h5"
     assert "covers no frame" in refusal(*words)
     assert sorted(tmp_path.iterdir()) == [path]
     fp.save_dark(replace(dark, counts=dark.counts[16:]), tmp_path / "dark.h5")
     femtopixar(*words, "--dark", tmp_path / "dark.h5")
-    assert rms(errors_of(read_result(tmp_path / "r.h5"), rows["pulse_energy_uj"][:9])) < 0.3
+    assert rms(errors_of(read_result(tmp_path / "r.h5"), rows["pulse_energy_uj"][:4])) < 0.3
 
 
 def test_an_input_is_never_overwritten(model_file, frames):

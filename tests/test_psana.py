@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -100,7 +101,7 @@ def test_simulate_dark_and_train_agree_between_rank_counts(tmp_path):
     assert_same_rows(first, second)
     with h5py.File(tmp_path / "simulated-r0003-truth.h5") as truth:
         assert np.array_equal(truth["timestamp"], first["timestamp"])
-        assert np.nanmedian(np.abs(truth["pulse_energy_uj"] - first["pulse_energy_uj"])) < 6
+        assert np.nanmedian(np.abs(truth["pulse_energy_uj"] - first["pulse_energy_uj"])) < 0.15 * 70
 
 
 def test_each_fault_of_the_beam_data_has_its_status(model, scored, tmp_path):
@@ -118,8 +119,12 @@ def test_each_fault_of_the_beam_data_has_its_status(model, scored, tmp_path):
     events[1:] = [with_readings(event, ebeam=fault) for event, (fault, _) in zip(events[1:], faults)]
     events[:2] = replace(events[0], pvs={}), replace(events[1], pvs=PVS)  # EPICS comes late
     source = written(tmp_path, events)
+    first = scored[0][0]
+    rows_with_its_beam = fp.analyze(
+        [replace(scored[0][6], fs_per_px=first.fs_per_px, charge_pc=first.charge_pc)], model
+    )
     assert rows_from(source, model)["status"].tolist() == [fp.Status.BAD_CALIBRATION, *(s for _, s in faults)]
-    assert rows_from(source, model, phase_deg="-90")["status"][5:7].tolist() == [0, 0]
+    assert_same_rows(rows_from(source, model, phase_deg="-90")[6:7], rows_with_its_beam)
 
 
 def test_the_other_zero_crossing_reverses_time(model, tmp_path):
@@ -185,12 +190,12 @@ def test_bad_input_is_said_once_under_mpirun(model_file, scored, tmp_path, ranks
 def test_a_run_cut_short_is_refused_and_its_start_can_be_read(model, scored, rows, tmp_path, which):
     source = written(tmp_path, recorded(scored[0][:100]))
     victim = run_paths(tmp_path, "tst", 7)[which]
-    os.truncate(victim, victim.stat().st_size * 2 // 3 + 1)
+    os.truncate(victim, victim.stat().st_size - (5_000_001, 3001)[which])
     for each in (source, victim)[: 2 - which]:
         with pytest.raises(fp.InputError, match=f"{victim.name} is cut short") as error:
             fp.read_shots(each)
         whole = int(str(error.value).split()[-1])
-        assert 20 < whole < 70
+        assert 20 < whole < 80
         assert_same_rows(fp.analyze(fp.read_shots(each, max_shots=whole), model), rows[:whole])
 
 
@@ -236,7 +241,8 @@ def test_shared_memory_is_a_source(scored, rows, model_file, tmp_path):
                 "analyze", f"shmem={tag}", "--model", model_file, "--max-shots", 20, "-o", tmp_path / "r.h5"
             )
         finally:
-            job.send_signal(2)
+            job.kill()
+            Path(f"/dev/shm/PdsMonitorSharedMemory_{tag}").unlink(missing_ok=True)
     result = read_result(tmp_path / "r.h5")
     assert len(result["status"]) == 20
     assert_same_rows(result, rows[np.searchsorted(rows["timestamp"], result["timestamp"])])

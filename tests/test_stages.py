@@ -43,7 +43,7 @@ def test_the_linear_fill_is_the_conditional_mean(model, deviations):
     precision, bins = model.inpainter.precision, len(model.time_fs)
     masked = torch.arange(70, 85)
     hidden = np.isin(np.arange(3 * bins), np.r_[masked + bins, masked + 2 * bins])
-    covariance, shot = np.linalg.inv(precision), deviations[0].flatten().numpy()
+    covariance, shot = np.linalg.inv(precision.numpy()), deviations[0].flatten().numpy()
     expected = covariance[hidden][:, ~hidden] @ np.linalg.solve(
         covariance[~hidden][:, ~hidden], shot[~hidden]
     )
@@ -62,7 +62,8 @@ def test_nothing_under_a_mask_leaks_into_the_reference(model, moments):
         inpainting = inpainter.prepare(deviations, masked)
         reference = inpainting.linear + inpainter.correction(inpainting).detach()
         losses_uj.append((deviations - reference)[:, 1].sum(1))
-    assert losses_uj[1] - losses_uj[0] == pytest.approx(5 * moments[:, 0, 75:85].sum(1), rel=0.005)
+    found = (losses_uj[1] - losses_uj[0]) / (5 * moments[:, 0, 75:85].sum(1))
+    assert abs(found.mean() - 1) < 0.002 and found.std() < 0.005
 
 
 def test_the_search_finds_what_a_full_fit_at_every_placement_finds(estimator, deviations):

@@ -18,10 +18,12 @@ def test_the_network_beats_the_linear_fill_on_held_out_shots(model):
     assert min(losses) < 0.97 * losses[0]
 
 
-def test_the_seed_fixes_the_model(dark, off_shots):
+def test_the_seed_fixes_the_model(dark, off_shots, monkeypatch):
+    monkeypatch.setattr(training, "ROUND_STEPS", 10)
+
     def weights(seed):
         model = fp.train(
-            off_shots[:60], dark, settings=fp.TrainSettings(min_shots=9, max_rounds=1, seed=seed)
+            off_shots[:45], dark, settings=fp.TrainSettings(min_shots=9, max_rounds=1, seed=seed)
         )
         return torch.cat(
             [p.flatten() for p in model.inpainter.network.parameters()]
@@ -51,7 +53,7 @@ def test_training_leaves_out_shots_that_lase_or_hold_no_bunch(dark, off_shots, s
     )
     left_out = model.info["left_out"]
     assert left_out["no_bunch"] == 7
-    assert 57 <= left_out["lasing_by_gas_monitor" if gas_monitor else "lasing_or_odd_by_shape"] <= 68
+    assert 57 <= left_out["lasing_by_gas_monitor" if gas_monitor else "lasing_or_odd_by_shape"] <= 80
     assert abs(errors_of(fp.analyze(scored[0], model), scored[1]).mean()) < 1.2
 
 

@@ -40,7 +40,7 @@ class Estimator:
         self.search = MaskSearch(prior, inpainter.precision, self.template)
         loose = replace(prior, heat_scatter=torch.full_like(prior.heat_scatter, 100))
         self.fit = PulseFit(prior if tied else loose, inpainter.precision, self.template)
-        self.probes = make_probes(self.template, inpainter.precision, prior, prior.sigma_fs)
+        self.probes = make_probes(self.template, inpainter.precision, prior)
 
     @torch.no_grad()
     def __call__(self, deviations: Tensor) -> Estimate:

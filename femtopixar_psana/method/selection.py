@@ -102,7 +102,7 @@ def ordinary(moments: Tensor, time_fs: Tensor) -> Tensor:
         deviations = template.deviations(moments)
         precision = fit_precision(template.deviations(modelled), template)
         prior = PriorLearner(template, precision, 1).without_lasing()
-        responses = make_probes(template, precision, prior, prior.sigma_fs)(deviations)[:, 2]
+        responses = make_probes(template, precision, prior)(deviations)[:, 2]
         # Lasing only raises a response, so the lower half still shows the noise.
         low, middle = responses[kept].quantile(responses.new_tensor([0.16, 0.5]), dim=0)
         outlines = outline(template, deviations)

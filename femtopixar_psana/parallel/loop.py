@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import TypeVar
 
-from ..errors import InputError
 from ..progress import Progress
 from ..shot import Shot
-from ..sources.source import Source
+from ..sources.source import Source, require_all
 from .world import World
 
 Outcome = TypeVar("Outcome")
@@ -20,7 +19,7 @@ def over_shots(
 ) -> list[Outcome]:
     """Let each rank that gets events `work` through them, and return the outcomes on the root.
 
-    Raises on every rank unless each event was read: psana may end quietly on a damaged run.
+    Raises on every rank unless each event was read.
     """
     seen = 0
 
@@ -38,12 +37,6 @@ def over_shots(
     for _ in shots:  # a rank that left early would stall psana's event builder
         pass
 
-    def check(total: int) -> None:
-        if source.count is not None and total < source.count:
-            raise InputError(
-                f"only {total} of the {source.count} events of {source.name} could be read; it is damaged"
-            )
-
     total = sum(world.share(seen))
-    world.together(lambda: check(total))
+    world.together(lambda: require_all(source, total))
     return list(chain.from_iterable(world.gather(outcomes)))

@@ -10,6 +10,8 @@ from torch import Tensor
 from ..reference.template import HEAT, LOSS, Template
 from .prior import PulsePrior, unit_pulse
 
+WIDTHS = (1, 3, 8)  # in pulse widths; the wide ones see lasing along the whole bunch
+
 
 @dataclass(frozen=True, eq=False)
 class Probes:
@@ -25,12 +27,22 @@ class Probes:
         return torch.tensordot(deviations.flatten(1), self.filters, dims=1)
 
 
-def make_probes(template: Template, precision: Tensor, prior: PulsePrior, sigma_fs: float) -> Probes:
+def make_probes(template: Template, precision: Tensor, prior: PulsePrior) -> Probes:
     first, last = template.core_fs
     time_fs = template.time_fs
-    places_fs = torch.linspace(first, last, int(1.5 * (last - first) / sigma_fs) + 2).to(time_fs)
-    shapes = unit_pulse(time_fs, places_fs, time_fs.new_tensor(sigma_fs))
-    templates = time_fs.new_zeros(3, len(places_fs), 3, len(time_fs))
+    narrow, *wide = (
+        unit_pulse(
+            time_fs,
+            torch.linspace(first, last, int(1.5 * (last - first) / sigma_fs) + 2).to(time_fs),
+            sigma_fs,
+        )
+        for sigma_fs in time_fs.new_tensor(WIDTHS) * prior.sigma_fs
+    )
+    # The ends of the bunch jitter in ways that are far from Gaussian, so wide probes keep off them.
+    inner = torch.sin(torch.pi * ((time_fs - first) / (last - first)).clamp(0, 1)) ** 2
+    shapes = torch.cat([narrow, *(each * inner for each in wide)])
+    shapes /= template.step_fs * shapes.sum(1, keepdim=True)
+    templates = time_fs.new_zeros(3, len(shapes), 3, len(time_fs))
     templates[0, :, LOSS], templates[1, :, HEAT] = shapes, prior.heat_per_gw * shapes
     templates[2] = templates[0] + templates[1]
     filters = templates.flatten(2) @ precision

@@ -11,7 +11,7 @@ from ..shot import Shot
 from .address import parse_source
 from .frames import FrameFile
 from .psana2 import Psana2Source
-from .source import Request, Source
+from .source import Request, Source, require_all
 
 
 def open_source(text: str, world: World, request: Request) -> Source:
@@ -27,4 +27,13 @@ def read_shots(
     source: str | os.PathLike[str], max_shots: int | None = None, frames_only: bool = False
 ) -> Iterator[Shot]:
     """The shots of a SOURCE, in this process alone. A dark run needs `frames_only`."""
-    return open_source(os.fspath(source), World(), Request(max_shots, frames_only)).shots()
+    opened = open_source(os.fspath(source), World(), Request(max_shots, frames_only))
+
+    def checked() -> Iterator[Shot]:
+        seen = 0
+        for shot in opened.shots():
+            seen += 1
+            yield shot
+        require_all(opened, seen)
+
+    return checked()

@@ -37,6 +37,7 @@ class Psana2Source:
         self.workers = world.size
         self.files: list[Path] = []
         self.count: int | None = None
+        self._share: tuple[int | None, ...] = (None,)  # the arguments of islice
         os.environ.setdefault("PS_BD_CHUNKSIZE", str(1 << 20))  # a frame at a time stays in the cache
         self._psana = world.together(lambda: import_psana(self._engine))
         if isinstance(address, RunAddress):
@@ -58,11 +59,10 @@ class Psana2Source:
         world, limit = self._world, self._request.max_shots
         run = world.from_root(lambda: survey_run(address, limit, self._wanted_streams))
         self.files, self.count = run.files, run.count
-        options: dict[str, Any] = {}
+        options: dict[str, Any] = {"max_events": limit or 0}
         if self._engine:
             os.environ["PS_SRV_NODES"] = "0"  # no rank is needed for psana's small-data writer
-            options = {"batch_size": ENGINE_BATCH_EVENTS, "max_events": limit or 0}
-            self._share: tuple[int | None, ...] = (None,)
+            options["batch_size"] = ENGINE_BATCH_EVENTS
         else:
             numbers = count()
 
@@ -70,8 +70,8 @@ class Psana2Source:
                 # psana calls this anew for each piece of the index, so the counter lives outside.
                 return (event for event in index_run.events() if next(numbers) % world.size == world.rank)
 
-            options = {"smd_callback": stripe} if world.size > 1 else {}
-            self._share = (limit and len(range(world.rank, limit, world.size)),)
+            if world.size > 1:
+                options["smd_callback"] = stripe
         # psana would ask SLAC's logbook which streams there are, even for a local folder.
         base = self._psana.psexp.ds_base.DataSourceBase
         with patch.object(base, "_get_file_info_from_db", return_value={"xtc_files": run.streams}):

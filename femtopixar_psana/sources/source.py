@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from ..errors import InputError
 from ..shot import Shot
 
 
@@ -32,3 +33,11 @@ class Source(Protocol):
 
     def shots(self) -> Iterator[Shot]:
         """This rank's share. Every rank must run it to its end, once."""
+
+
+def require_all(source: Source, seen: int) -> None:
+    """psana may end quietly on a damaged run."""
+    if source.count is not None and seen < source.count:
+        raise InputError(
+            f"only {seen} of the {source.count} events of {source.name} could be read; it is damaged"
+        )
