@@ -20,8 +20,11 @@ from .signature import TAPS_SIGMAS, learn_signature
 from .slots import slot_times_fs
 
 MASK_PER_FWHM = 2.5
+GUESSED_MASK_PER_FWHM = (
+    3.0  # a mask chosen by eye errs on the wide side, and tails that are not there read as energy
+)
 DEFAULT_MASK_SHARE = 0.16  # of the window; the paper's mask is 16 columns, on a bunch of 120 or more
-UNKNOWN_ROUGHNESS = (1.0, 0.6, 0.2, 0.05)  # as for SASE spikes, until a lasing run shows less
+UNKNOWN_ROUGHNESS = (0.4, 0.6, 0.2, 0.05)  # as for SASE spikes, until a lasing run shows less
 USUAL_ROUGHNESS = (0.2, 0.15, 0.05, 0.02)
 UNKNOWN_HEAT_SCATTER = 3.0
 LEARNING_GAP_FWHMS = 1.0
@@ -51,7 +54,10 @@ class PriorLearner:
     def without_lasing(self) -> PulsePrior:
         first, last = self.widest_window_fs
         mask_fs = self.mask_fs or DEFAULT_MASK_SHARE * (last - first)
-        prior = self._open(mask_fs / MASK_PER_FWHM, UNKNOWN_ROUGHNESS)
+        prior = replace(
+            self._open(mask_fs / GUESSED_MASK_PER_FWHM, UNKNOWN_ROUGHNESS),
+            mask_bins=self._mask_bins(mask_fs / MASK_PER_FWHM),
+        )
         slots_fs = slot_times_fs(self.template, self.pulses, (first, last), mask_fs)
         if slots_fs is None:
             return prior

@@ -11,6 +11,7 @@ from torch import Tensor
 from .template import LOSS, Template
 
 FOLDS = 4
+DRIFT_REACH, DRIFT_SHOTS = 0.25, 12
 GLOBAL_MODES = 12
 NOISE_FLOOR = 1e-4  # of a channel's variance; keeps empty bins invertible
 STATIONARY_SHARES = (0.003, 0.03, 0.2, 0.6, 1.0)
@@ -80,6 +81,10 @@ def _covariances(
     shift = torch.zeros(3, bins, dtype=torch.float64)
     shift[LOSS] = window
     always = NOISE_FLOOR * torch.eye(3 * bins) + 1e4 * torch.outer(shift.flatten(), shift.flatten())
+    # A short run shows few of the ways in which the bunch drifts, so allow for any smooth one.
+    apart = lag.double().abs() / (DRIFT_REACH * bins)
+    drift = (1 + apart) * torch.exp(-apart) * torch.outer(window, window)
+    always += inflation * DRIFT_SHOTS / (shots + 4) * torch.block_diag(0 * drift, drift, drift)
     for reach, share, earlier_share in choices:
         taper = gaussian(lag.double() / (reach * bins)).repeat(3, 3)
         own = (1 - share) * (modes + taper * (sample - modes)) + share * taper * stationary
