@@ -12,7 +12,8 @@ from .imaging.dark import Dark
 from .method.model import Model
 from .method.selection import collect
 from .method.settings import TrainSettings
-from .method.training import retarget_model, train_model
+from .method.targeting import retarget_model
+from .method.training import train_model
 from .progress import Progress, silent
 from .shot import Shot
 

@@ -69,7 +69,7 @@ def test_an_output_replaces_nothing_by_accident(tmp_path, dark):
 
 
 def test_two_jobs_cannot_write_one_output(tmp_path):
-    claim = "import sys, pathlib; from femtopixar_psana.files.output import Output; Output(pathlib.Path(sys.argv[1]), True)"
+    claim = "from femtopixar_psana.files.output import *; import sys; Output(Path(sys.argv[1]), True)"
     with Output(tmp_path / "out", overwrite=False) as output:
         output.draft.write_text("mine")
         assert "another job is writing" in execute(sys.executable, "-c", claim, tmp_path / "out").stderr

@@ -84,7 +84,7 @@ def test_the_fit_equals_dense_generalised_least_squares(model, estimator, deviat
     placement = estimator.search(shot)
     start = Gaussians(placement.loss_uj, placement.heat_uj, placement.time_fs, prior.log_sigma[None])
     bins = mask_bins(start.time_fs, time_fs, prior.mask_bins)
-    fit = fitter(shot, placement, bins, start)
+    fit = fitter(shot, placement, bins, start, steps=1)
 
     # Every unknown is a column over the three parts, with its prior variance and its energy per pulse.
     columns, energies, blocks = [], [], []

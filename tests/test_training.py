@@ -144,6 +144,8 @@ def test_bad_training_input_names_the_cause(dark, off_shots, lasing_shots):
         ((lasing_shots, dark), "train on a lasing-off run"),
         ((off_shots[:60],), "need a dark"),
         ((off_shots[:300], dark, off_shots[300:400], few), "check that --lasing names a lasing run"),
+        ((off_shots[:300], dark, off_shots[300:400], replace(few, pulses=1)), "names a lasing run"),
+        ((off_shots[:60], dark, shots_of(9, seed=3, length_fs=170)[0], few), "runs of one set-up"),
         ((off_shots[:60], dark, [fp.Shot(None)], few), "1 no_frame"),
         ((off_shots[:60], dark, None, replace(few, mask_fs=500)), "cover the whole bunch"),
         ((off_shots[:60], dark, None, replace(few, window_fs=(300, 400))), "must lie on the time axis"),

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..imaging.dark import Dark
 from ..method.model import Model
-from ..method.selection import Sample, collect, merge
+from ..method.selection import Sample, by_reason, collect, merge
 from ..method.settings import TrainSettings
 from ..parallel.loop import over_shots
 from ..parallel.world import World
@@ -37,11 +37,10 @@ def read_sample(source: Source, world: World, dark: Dark | None) -> Sample:
 
 def describe_model(model: Model, path: Path, seconds: float) -> str:
     info, prior, step_fs = model.info, model.prior, model.inpainter.template.step_fs
-    left_out = ", ".join(f"{count} {reason}" for reason, count in info["left_out"].items()) or "none"
     lines = [
         f"Wrote {path} in {seconds:.0f} s.",
         f"Lasing-off shots: {info['training_shots']} for training, {info['validation_shots']} held out. "
-        f"Left out: {left_out}.",
+        f"Left out: {by_reason(info['left_out'])}.",
         f"Time axis: {model.time_fs[0]:.1f} to {model.time_fs[-1]:.1f} fs in steps of {step_fs:.3g} fs.",
         f"Masks: {prior.mask_bins * step_fs:.1f} fs wide, centred from {prior.window_fs[0]:.1f} "
         f"to {prior.window_fs[1]:.1f} fs.",

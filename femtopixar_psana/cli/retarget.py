@@ -7,7 +7,7 @@ from argparse import Namespace
 from dataclasses import replace
 
 from ..files.model import load_model, write_model_file
-from ..method.training import retarget_model
+from ..method.targeting import retarget_model
 from ..parallel.world import World
 from ..sources.opening import open_source
 from ..sources.source import Request

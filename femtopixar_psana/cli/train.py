@@ -6,8 +6,6 @@ import time
 from argparse import Namespace
 from dataclasses import replace
 
-import torch
-
 from ..files.model import load_model, write_model_file
 from ..method.selection import merge
 from ..method.training import train_model
@@ -17,8 +15,6 @@ from ..sources.source import Request
 from .common import claimed_output, dark_for
 from .console import show_progress
 from .learning import describe_model, read_sample, settings_from
-
-MOST_THREADS = 4
 
 
 def run(options: Namespace, world: World) -> None:
@@ -34,7 +30,6 @@ def run(options: Namespace, world: World) -> None:
         lasing_sample = read_sample(lasing[0], world, dark) if lasing else None
 
         def finish() -> None:
-            torch.set_num_threads(min(world.own_cores, MOST_THREADS))
             model = train_model(off_sample, lasing_sample, settings, start, show_progress)
             origin = {
                 "sources": [source.name for source in off],

@@ -12,6 +12,7 @@ from ..pulses.prior import PulsePrior
 from ..pulses.probes import make_probes
 from ..pulses.search import MaskSearch, Placement
 from ..reference.inpainter import Inpainter, mask_bins
+from ..reference.linear import fill
 
 WIDTH_PASSES = 2  # a guessed width gives the roughness a wrong envelope, so the fit starts over from its own
 
@@ -59,7 +60,6 @@ class Estimator:
         for _ in range(0 if self.prior.learned else WIDTH_PASSES):
             start = self.fit(corrected, placement, start=start).whole
         fit = self.fit(corrected, placement, masked_bins, start)
-        inpainted = inpainting.linear + correction
-        return Estimate(
-            placement, masked_bins, inpainting.mask[:, 0], measured, inpainted, fit, measured - fit.signal
-        )
+        leftover = measured - fit.signal
+        inpainted = fill(leftover, masked_bins, self.inpainter.precision) + correction
+        return Estimate(placement, masked_bins, inpainting.mask[:, 0], measured, inpainted, fit, leftover)

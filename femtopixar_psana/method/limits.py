@@ -12,6 +12,7 @@ from ..reference.template import CURRENT, HEAT, LOSS, Template
 from ..status import Status
 
 OUTLINE_SIGMAS = 4.5
+CURRENT_TERMS = slice(3)  # the columns of `outline` that lasing leaves alone
 SPREAD = 5  # the column of `outline` that lasing raises
 PEAK_SIGMAS = 5.5
 BAND_SIGMAS = 2.0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -48,6 +48,10 @@ class Sample:
             [self.timestamps[row] for row in rows],
             self.left_out.copy(),
         )
+
+
+def by_reason(left_out: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {reason}" for reason, count in Counter(left_out).most_common()) or "none"
 
 
 def collect(shots: Iterable[Shot], dark: Dark | None) -> Sample:

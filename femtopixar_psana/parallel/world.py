@@ -25,12 +25,8 @@ class World:
         self._comm = comm
         self.rank: int = comm.rank if comm else 0
         self.size: int = comm.size if comm else 1
-        neighbours = self.share((os.uname().nodename, os.sched_getaffinity(0)))
-        node, cores = neighbours[self.rank]
-        self.node_rank = sum(other == node for other, _ in neighbours[: self.rank])
-        self.own_cores = max(
-            1, len(cores) // sum(other == node and bool(cores & its) for other, its in neighbours)
-        )
+        nodes = self.share(os.uname().nodename)
+        self.node_rank = nodes[: self.rank].count(nodes[self.rank])
 
     @staticmethod
     def launched() -> World:

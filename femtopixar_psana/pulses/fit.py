@@ -100,9 +100,9 @@ class PulseFit:
         placement: Placement,
         bins: Tensor | None = None,
         start: Gaussians | None = None,
+        steps: int = STEPS,
     ) -> Fit:
-        """`bins` are where the power's error is wanted. From an earlier fit's `start`, one step is enough."""
-        steps = 1 if start else STEPS
+        """`bins` are where the power's error is wanted. `start` replaces the placement's pulses."""
         log_sigma = self.prior.log_sigma.expand_as(placement.time_fs)
         start = start or Gaussians(placement.loss_uj, placement.heat_uj, placement.time_fs, log_sigma)
         shots, pulses = start.time_fs.shape

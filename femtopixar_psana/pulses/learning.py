@@ -20,9 +20,8 @@ from .signature import TAPS_SIGMAS, learn_signature
 from .slots import slot_times_fs
 
 MASK_PER_FWHM = 2.5
-GUESSED_MASK_PER_FWHM = (
-    3.0  # a mask chosen by eye errs on the wide side, and tails that are not there read as energy
-)
+# A mask chosen by eye errs on the wide side, and tails that are not there read as energy.
+GUESSED_MASK_PER_FWHM = 3.0
 DEFAULT_MASK_SHARE = 0.16  # of the window; the paper's mask is 16 columns, on a bunch of 120 or more
 UNKNOWN_ROUGHNESS = (0.4, 0.6, 0.2, 0.05)  # as for SASE spikes, until a lasing run shows less
 USUAL_ROUGHNESS = (0.2, 0.15, 0.05, 0.02)
@@ -185,7 +184,7 @@ class PriorLearner:
         def cost() -> Tensor:
             optimiser.zero_grad()
             evidence = PulseFit(trial(free), self.precision, self.template)(
-                lasing, placement, start=start
+                lasing, placement, start=start, steps=1
             ).evidence
             value = (0.5 * (free - default).square().sum() - evidence.sum()) / len(lasing)
             value.backward()
@@ -198,9 +197,10 @@ class PriorLearner:
 def _usual_shots(fit: Fit) -> Tensor:
     """Shots with every pulse clear of the noise, and none far from where that pulse usually is."""
     times = fit.whole.time_fs
-    significance = (fit.energy_uj / fit.energy_err_uj).amin(1).nan_to_num(0)
-    clear = significance > min(CLEAR_SIGMAS, max(2.5, float(significance.quantile(0.8))))
-    if int(clear.sum()) < max(MIN_CLEAR_SHOTS, 0.05 * len(clear)):
+    sigmas = (fit.energy_uj / fit.energy_err_uj).nan_to_num(0)
+    threshold = min(CLEAR_SIGMAS, max(2.5, float(sigmas.amin(1).quantile(0.8))))
+    clear, by_chance = (sigmas > threshold).all(1), (sigmas < -threshold).all(1)
+    if int(clear.sum()) < max(MIN_CLEAR_SHOTS, 0.05 * len(clear), 4 * int(by_chance.sum())):
         raise InputError(
             f"only {int(clear.sum())} of {len(clear)} lasing shots show {times.shape[1]} pulse(s) above the "
             "noise; check that --lasing names a lasing run, "

@@ -33,13 +33,14 @@ class Psana2Source:
         self, name: str, address: RunAddress | SharedMemory | Path, world: World, request: Request
     ) -> None:
         self.name, self._world, self._request = name, world, request
-        self._engine = isinstance(address, RunAddress) and world.size >= ENGINE_FROM_RANKS
+        engine = isinstance(address, RunAddress) and world.size >= ENGINE_FROM_RANKS
         self.workers = world.size
         self.files: list[Path] = []
         self.count: int | None = None
         self._share: tuple[int | None, ...] = (None,)  # the arguments of islice
         os.environ.setdefault("PS_BD_CHUNKSIZE", str(1 << 20))  # a frame at a time stays in the cache
-        self._psana = world.together(lambda: import_psana(self._engine))
+        self._psana = world.together(lambda: import_psana(engine))
+        self._engine = engine and self._psana.mode == "mpi"  # an earlier source may have settled that
         if isinstance(address, RunAddress):
             self._open_run(address)
         elif isinstance(address, Path):
@@ -82,11 +83,8 @@ class Psana2Source:
     def _open_file(self, path: Path) -> None:
         run = self._world.from_root(lambda: survey_file(path, self._request.max_shots))
         self.files, self.count = run.files, run.count
-        self._share = (
-            self._world.rank,
-            run.count,
-            self._world.size,
-        )  # without an index, every rank reads it all
+        # Without an index, every rank reads it all.
+        self._share = self._world.rank, run.count, self._world.size
         self._open(files=str(path))
 
     def _open_shared_memory(self, address: SharedMemory) -> None:
