@@ -20,7 +20,7 @@ class _LogLines(tqdm):
         print(self, file=sys.stderr, flush=True)
 
     def close(self) -> None:
-        if not self.disable:
+        if not self.disable and self.n != self.last_print_n:
             self.display()
         self.disable = True
 
