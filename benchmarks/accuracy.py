@@ -67,8 +67,8 @@ UNSEEN = {
     },
 }
 HEADER = (
-    "set-up | mean pulse, µJ | kept | rms, µJ | plain S1 rms, µJ | worst bias | within 1 sigma | time rms, fs | "
-    "lasing off: 80% and 99% within, µJ | training, s"
+    "set-up | mean pulse, µJ | kept | rms, µJ | plain S1 rms, µJ | worst bias | within 1 sigma | "
+    "time rms, fs | lasing off: 80% and 99% within, µJ | training, s"
 )
 
 

@@ -38,7 +38,8 @@ def time_frames(folder: Path, rows: int, columns: int) -> None:
         with h5py.File(result) as found, h5py.File(folder / "simulated-r0004-truth.h5") as truth:
             error = found["femtopixar/pulse_energy_uj"][()] - truth["pulse_energy_uj"][()]
         print(
-            f"  analyze, {ranks} rank(s): {per_shot * 1e3:.2f} ms a shot, start-up {short - FEW * per_shot:.1f} s; "
+            f"  analyze, {ranks} rank(s): {per_shot * 1e3:.2f} ms a shot, "
+            f"start-up {short - FEW * per_shot:.1f} s; "
             f"kept {np.isfinite(error).mean():.1%}, {np.sqrt(np.nanmean(error**2)):.1f} uJ rms"
         )
     began = time.perf_counter()

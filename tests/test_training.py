@@ -53,7 +53,7 @@ def test_training_leaves_out_shots_that_lase_or_hold_no_bunch(dark, off_shots, s
     )
     left_out = model.info["left_out"]
     assert left_out["no_bunch"] == 7
-    assert 57 <= left_out["lasing_by_gas_monitor" if gas_monitor else "lasing_or_odd_by_shape"] <= 80
+    assert 57 <= left_out["lasing_by_gas_monitor" if gas_monitor else "lasing_or_odd_by_shape"] <= 68
     assert abs(errors_of(fp.analyze(scored[0], model), scored[1]).mean()) < 1.2
 
 

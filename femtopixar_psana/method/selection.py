@@ -22,7 +22,7 @@ from ..status import Rejected
 from .limits import outline, usual_outline
 
 OUTLIER_SIGMAS = 6.0
-MIXED_SHARE, MIXED_RUN_SIGMAS = 0.02, 4.0  # a run with this many clear pulses holds weaker ones too
+MIXED_SHARE, SUSPECT_SIGMAS = 0.02, 4.0  # a run with this many clear pulses holds weaker ones too
 PASSES = 5
 FEWEST_TO_JUDGE = 50
 MOST_TO_MODEL = 4000
@@ -98,23 +98,23 @@ def ordinary(moments: Tensor, time_fs: Tensor) -> Tensor:
 
     Lasing shots widen the noise model and so hide among the rest; each pass uncovers weaker ones.
     """
-    kept = torch.ones(len(moments), dtype=torch.bool)
+    trusted = kept = torch.ones(len(moments), dtype=torch.bool)
     for _ in range(PASSES if len(moments) >= FEWEST_TO_JUDGE else 0):
-        modelled = moments[kept][:: -(-int(kept.sum()) // MOST_TO_MODEL)]
-        sigmas = OUTLIER_SIGMAS if kept.double().mean() > 1 - MIXED_SHARE else MIXED_RUN_SIGMAS
+        modelled = moments[trusted][:: -(-int(trusted.sum()) // MOST_TO_MODEL)]
         template = fit_template(modelled, time_fs)
         deviations = template.deviations(moments)
         precision = fit_precision(template.deviations(modelled), template)
         prior = PriorLearner(template, precision, 1).without_lasing()
         responses = make_probes(template, precision, prior)(deviations)[:, 2]
         # Lasing only raises a response, so the lower half still shows the noise.
-        low, middle = responses[kept].quantile(responses.new_tensor([0.16, 0.5]), dim=0)
+        low, middle = responses[trusted].quantile(responses.new_tensor([0.16, 0.5]), dim=0)
+        sigmas = ((responses - middle) / (middle - low)).amax(1)
         outlines = outline(template, deviations)
-        centre, tolerance = usual_outline(outlines[kept])
-        odd = (responses - middle > sigmas * (middle - low)).any(1)
-        odd |= ~((outlines - centre).abs() <= 1.5 * tolerance).all(1)
-        newly = int((odd & kept).sum())
-        kept &= ~odd
-        if newly <= 0.005 * len(moments):
+        centre, tolerance = usual_outline(outlines[trusted])
+        kept = (sigmas <= OUTLIER_SIGMAS) & ((outlines - centre).abs() <= 1.5 * tolerance).all(1)
+        # In a mixed run, mere suspects stay out of the next pass's model, which then judges them fairly.
+        mixed = kept.double().mean() < 1 - MIXED_SHARE
+        before, trusted = trusted, trusted & kept & ~(mixed & (sigmas > SUSPECT_SIGMAS))
+        if before.sum() - trusted.sum() <= 0.005 * len(moments):
             break
     return kept
