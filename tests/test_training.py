@@ -137,6 +137,16 @@ def test_overrides_set_the_masks_window_and_axis(dark, off_shots):
     assert (model.prior.mask_bins, model.prior.window_fs) == (6, (-20, 25))
 
 
+def test_a_tight_window_leaves_the_masks_their_width(dark):
+    off, (shots, energy_uj, _) = (
+        shots_of(n, seed, lasing, **SETUPS["single"]) for n, seed, lasing in ((310, 2, False), (80, 3, True))
+    )
+    for lasing in (None, shots):
+        model = fp.train(off[0], dark, lasing, replace(QUICK, pulses=1, window_fs=(0, 12)))
+        assert model.prior.mask_bins > 15
+        assert rms(errors_of(fp.analyze(shots, model), energy_uj)) < 7
+
+
 def test_bad_training_input_names_the_cause(dark, off_shots, lasing_shots):
     few = replace(QUICK, min_shots=50)
     for arguments, message in (
@@ -148,6 +158,8 @@ def test_bad_training_input_names_the_cause(dark, off_shots, lasing_shots):
         ((off_shots[:60], dark, shots_of(9, seed=3, length_fs=170)[0], few), "runs of one set-up"),
         ((off_shots[:60], dark, [fp.Shot(None)], few), "1 no_frame"),
         ((off_shots[:60], dark, None, replace(few, mask_fs=500)), "cover the whole bunch"),
+        ((off_shots[:60], dark, None, replace(few, mask_fs=0.01)), "widen --mask-fs"),
+        ((off_shots[:60], dark, None, replace(few, window_fs=(-10, -9))), "widen --mask-fs or --window-fs"),
         ((off_shots[:60], dark, None, replace(few, window_fs=(300, 400))), "must lie on the time axis"),
     ):
         with pytest.raises(fp.InputError, match=message):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..progress import Progress
-from ..pulses.learning import PriorLearner
+from ..pulses.learning import MIN_MASK_BINS, PriorLearner
 from ..pulses.prior import PulsePrior
 from ..records import concatenate
 from ..reference.inpainter import Inpainter
@@ -61,6 +61,12 @@ def learn_prior(
         raise InputError(
             f"--window-fs is {first:g} to {last:g}; it must lie on the time axis, "
             f"{template.time_fs[0]:.1f} to {template.time_fs[-1]:.1f} fs from the centre of charge"
+        )
+    least_fs = MIN_MASK_BINS * template.step_fs
+    if last - first < settings.pulses * least_fs or (settings.mask_fs or least_fs) < least_fs:
+        raise InputError(
+            f"a mask must span {MIN_MASK_BINS} steps of the time axis ({least_fs:.3g} fs), and the search "
+            f"window ({last - first:.3g} fs) as much for each pulse; widen --mask-fs or --window-fs"
         )
     if settings.pulses * (settings.mask_fs or 0) > template.core_fs[1] - template.core_fs[0]:
         raise InputError(

@@ -19,10 +19,11 @@ from .search import MaskSearch
 from .signature import TAPS_SIGMAS, learn_signature
 from .slots import slot_times_fs
 
+MIN_MASK_BINS = 3
 MASK_PER_FWHM = 2.5
 # A mask chosen by eye errs on the wide side, and tails that are not there read as energy.
 GUESSED_MASK_PER_FWHM = 3.0
-DEFAULT_MASK_SHARE = 0.16  # of the window; the paper's mask is 16 columns, on a bunch of 120 or more
+DEFAULT_MASK_SHARE = 0.16  # of the core; the paper's mask is 16 columns, on a bunch of 120 or more
 UNKNOWN_ROUGHNESS = (0.4, 0.6, 0.2, 0.05)  # as for SASE spikes, until a lasing run shows less
 USUAL_ROUGHNESS = (0.2, 0.15, 0.05, 0.02)
 UNKNOWN_HEAT_SCATTER = 3.0
@@ -51,13 +52,13 @@ class PriorLearner:
         return self.window_fs or self.template.core_fs
 
     def without_lasing(self) -> PulsePrior:
-        first, last = self.widest_window_fs
+        first, last = self.template.core_fs
         mask_fs = self.mask_fs or DEFAULT_MASK_SHARE * (last - first)
         prior = replace(
             self._open(mask_fs / GUESSED_MASK_PER_FWHM, UNKNOWN_ROUGHNESS),
             mask_bins=self._mask_bins(mask_fs / MASK_PER_FWHM),
         )
-        slots_fs = slot_times_fs(self.template, self.pulses, (first, last), mask_fs)
+        slots_fs = slot_times_fs(self.template, self.pulses, self.widest_window_fs, mask_fs)
         if slots_fs is None:
             return prior
         jitter = torch.eye(self.pulses).to(slots_fs) * (0.2 * mask_fs) ** 2
@@ -65,7 +66,7 @@ class PriorLearner:
 
     def from_lasing(self, lasing: Tensor, progress: Progress) -> PulsePrior:
         """Find the width that best explains the run, then fit its shots and refine the prior in turn."""
-        first, last = self.widest_window_fs
+        first, last = self.template.core_fs
         widest_fs = (last - first) / (self.pulses + 2)
         narrowest_fs = min(max(3 * self.template.step_fs, widest_fs / 12), widest_fs)
         widths_fs = torch.linspace(log(narrowest_fs), log(widest_fs), SCAN_WIDTHS).exp().tolist()
@@ -97,7 +98,7 @@ class PriorLearner:
 
     def _mask_bins(self, fwhm_fs: float) -> int:
         bins = round((self.mask_fs or MASK_PER_FWHM * fwhm_fs) / self.template.step_fs)
-        return min(max(bins, 3), int(0.8 * len(self.template.time_fs)) // self.pulses)
+        return min(max(bins, MIN_MASK_BINS), int(0.8 * len(self.template.time_fs)) // self.pulses)
 
     def _open(self, fwhm_fs: float, roughness: tuple[float, ...]) -> PulsePrior:
         """Pulses of about this width, anywhere in the window, with S2's scale left free."""
