@@ -84,7 +84,7 @@ class Analyzer:
         masked = np.interp(slices.time_fs, self.time_fs, mask, 0, 0) > 0.5
         energy_mev = row_energy_mev(bunch)
         picture = draw_reference(bunch.counts, energy_mev, masked, shift_mev, -widening)
-        centre_mev = slices.sums[1].sum() / bunch.charge_pc
+        centre_mev = slices.sums[1].sum() / shot.charge_pc
         return Reference(bunch.counts, picture, slices.time_fs, energy_mev - centre_mev, masked)
 
     def _estimate(self, slices: Sequence[Slices]) -> Estimate:

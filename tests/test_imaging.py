@@ -32,7 +32,7 @@ def test_fast_filters_equal_scipys(seed):
     assert np.array_equal(median_above(counts, 0.2), ndimage.median_filter(counts, 3, mode="constant") > 0.2)
     region, (rows, columns) = counts > 2, rng.integers(0, 12, 2)
     box = np.ones((2 * rows + 1, 2 * columns + 1))
-    assert np.array_equal(widen(region, rows, columns), ndimage.binary_dilation(region, box))
+    assert np.array_equal(widen(region.view(np.uint8), rows, columns), ndimage.binary_dilation(region, box))
 
 
 @pytest.mark.parametrize("fs_per_px", [0.7, -0.7, 2.5])
@@ -87,6 +87,24 @@ def test_a_spark_beside_the_bunch_is_ignored(dark, scored):
     np.testing.assert_allclose(
         moments(replace(shot, image=image), dark)[2, core], moments(shot, dark)[2, core], rtol=0.02
     )
+
+
+@pytest.mark.parametrize("offset", [300, 40, -30])
+def test_a_stripe_of_the_camera_is_no_slice(dark, scored, offset):
+    for shot in scored[0][:5]:
+        image = shot.image.astype(int)
+        image[:, [131, 150, 151]] += offset
+        change = moments(replace(shot, image=image), dark) - moments(shot, dark)
+        assert (np.abs(change[:, np.abs(AXIS_FS) < 50]).max(axis=1) < [0.04, 0.06, 1.8]).all()
+
+
+@pytest.mark.parametrize("signs", [(1, 1), (-1, 1), (1, -1), (-1, -1)])
+def test_a_square_around_the_bunch_lies_where_it_is_asked_for(dark, signs):
+    bunch = find_bunch(shots_of(1, seed=3, fs_per_px=signs[0], mev_per_px=0.5 * signs[1])[0][0], dark)
+    rows, columns = bunch.counts.shape
+    square = bunch.square(-150, -7, 300)
+    assert np.array_equal(square[150 : 150 + rows, 7 : 7 + columns] * (bunch.counts != 0), bunch.counts)
+    assert not square[:20].any() and square[140:150].std() > 3
 
 
 def test_an_8_bit_export_with_its_noise_cut_at_zero_keeps_its_moments(dark):

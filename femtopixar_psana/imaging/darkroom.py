@@ -10,8 +10,8 @@ import numpy as np
 from ..errors import InputError
 from ..shot import Shot
 from ..status import Rejected, Status
-from .bunch import crop_signal
 from .dark import Dark
+from .signal import crop_signal
 
 DARK_FRAMES = 200  # the median's own noise is then under a tenth of one frame's
 MIN_FRAMES = 3

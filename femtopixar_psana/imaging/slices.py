@@ -32,16 +32,21 @@ class Slices:
 
 
 def row_energy_mev(bunch: Bunch) -> np.ndarray:
+    """The energy of each row of `bunch.counts`."""
     rows = len(bunch.counts)
-    return (np.arange(rows, dtype=np.float32) - rows // 2) * np.float32(bunch.mev_per_px)
+    return (np.arange(rows, dtype=np.float32) - rows // 2) * np.float32(abs(bunch.shot.mev_per_px))
 
 
 def slice_bunch(bunch: Bunch) -> Slices:
-    energy = row_energy_mev(bunch)
-    sums = np.stack([np.ones_like(energy), energy, energy * energy]) @ np.ascontiguousarray(bunch.counts)
-    sums *= np.float32(bunch.charge_pc / sums[0].sum(dtype=float))
-    centre_px = float(sums[0] @ np.arange(sums.shape[1])) / bunch.charge_pc
-    return Slices(sums, -centre_px * bunch.fs_per_px, bunch.fs_per_px)
+    shot, energy = bunch.shot, row_energy_mev(bunch)
+    # Small arrays are flipped, so that the crop is read as it lies in memory.
+    energy = energy if shot.mev_per_px > 0 else energy[::-1]
+    sums = np.array([np.ones_like(energy), energy, energy * energy]) @ bunch.signal.counts
+    sums = (sums if shot.fs_per_px > 0 else sums[:, ::-1]) * np.float32(
+        shot.charge_pc / sums[0].sum(dtype=float)
+    )
+    centre_px = float(sums[0] @ np.arange(sums.shape[1])) / shot.charge_pc
+    return Slices(sums, -centre_px * abs(shot.fs_per_px), abs(shot.fs_per_px))
 
 
 def choose_time_axis(
