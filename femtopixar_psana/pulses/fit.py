@@ -26,6 +26,7 @@ STEPS = 3
 MAX_WIDTH_STEP = 0.4
 WIDTH_RANGE = log(3)
 REACH_SIGMAS = 5
+PEDESTAL_SHARE = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +148,10 @@ class PulseFit:
         first = (start.time_fs - self.time_fs[0]) / self.step_fs - (self.mask_bins - 1) / 2
         first = first.round().long().clamp(0, len(self.time_fs) - self.mask_bins)
         masked_fs = self.time_fs.unfold(0, self.mask_bins, 1)[first]
-        envelope = unit_pulse(masked_fs, start.time_fs, ENVELOPE_SIGMAS * start.log_sigma.exp())
+        sigma_fs = ENVELOPE_SIGMAS * start.log_sigma.exp()
+        envelope = unit_pulse(masked_fs, start.time_fs, sigma_fs)
+        if not self.prior.learned:  # the Gaussian may have settled on one spike of a longer pulse
+            envelope = envelope.lerp(unit_pulse(masked_fs, start.time_fs, 2 * sigma_fs), PEDESTAL_SHARE)
         return Roughness(self.precision, self.rough_information, first, size_uj[..., None] * envelope)
 
     def _whole(self, gaussians: Gaussians, rough_gw: Tensor, where: Tensor) -> tuple[Gaussians, Tensor]:
