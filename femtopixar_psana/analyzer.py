@@ -1,101 +1,124 @@
-"""Shots in, result rows out."""
+"""Shots in, result rows out, by any method."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
 import torch
 
 from .columns import FROM_SHOT, blank_rows, row_dtype
+from .errors import InputError
 from .imaging.bunch import find_bunch
 from .imaging.dark import Dark
-from .imaging.slices import Slices, resample, row_energy_mev, slice_bunch
-from .method.estimator import Estimate, Estimator
-from .method.model import Model
-from .method.readout import read_out
-from .records import moved
-from .reference.picture import draw_reference
+from .inspection import Inspection, Reference
+from .methods.model import Model
+from .methods.sample import Reduced, reduce_bunch
+from .parallel.devices import download
 from .shot import Shot
 from .status import Rejected, Status
 
-BATCH_SHOTS = 64
-
-
-@dataclass(frozen=True, eq=False)
-class Reference:
-    """A shot's crop and its lasing-off twin, in counts, on ascending axes. `masked` marks columns."""
-
-    measured: np.ndarray
-    lasing_off: np.ndarray
-    time_fs: np.ndarray
-    energy_mev: np.ndarray
-    masked: np.ndarray
+Columns = dict[str, np.ndarray]
 
 
 class Analyzer:
     """A model made ready on one torch device. `dark` replaces the model's own."""
 
     def __init__(self, model: Model, dark: Dark | None = None, device: str | torch.device = "cpu") -> None:
-        self.dark, self.time_fs = dark or model.dark, model.time_fs
-        self.dtype = row_dtype(model.prior.pulses, len(self.time_fs))
+        self.model, self.dark, self.time_fs = model, dark or model.dark, model.time_fs
+        self.dtype = row_dtype(model.pulses, len(self.time_fs))
         self.device = torch.device(device)
-        self._limits = moved(model.limits, self.device)
-        self._estimator = moved(Estimator(model.inpainter, model.prior), self.device)
+        self._worker, self._blank = model.worker(self.device), blank_rows(1, self.dtype)
+        self.batch_shots = self._fitting_shots = self._worker.batch_shots
 
     def analyze(self, shots: Iterable[Shot]) -> np.ndarray:
         """One row for each shot, in the order given, as a structured array."""
-        return np.concatenate([np.empty(0, self.dtype), *self.batches(shots)])
+        return np.concatenate([self._blank[:0], *self.batches(shots)])
 
-    def batches(self, shots: Iterable[Shot], size: int = BATCH_SHOTS) -> Iterator[np.ndarray]:
-        """The same rows, a batch at a time. A frame is let go as soon as it is reduced to slices."""
-        shots = iter(shots)
-        while True:
-            labels, statuses, usable = [], [], []
-            for shot in islice(shots, size):
-                labels.append([getattr(shot, name) for name in FROM_SHOT])
-                try:
-                    usable.append(slice_bunch(find_bunch(shot, self.dark)))
-                    statuses.append(Status.OK)
-                except Rejected as rejected:
-                    statuses.append(rejected.status)
-            if not labels:
-                return
-            rows = blank_rows(len(labels), self.dtype)
-            for name, values in zip(FROM_SHOT, zip(*labels)):
-                rows[name] = values
-            rows["status"] = statuses
-            if usable:
-                self._fill(rows, usable)
-            yield rows
+    def batches(self, shots: Iterable[Shot], size: int | None = None) -> Iterator[np.ndarray]:
+        """The same rows, a batch at a time. A GPU works on one batch while the next is read."""
+        shots, lag, pending = iter(shots), self.device.type == "cuda", []
+        while finish := self._started(islice(shots, size or self.batch_shots)):
+            pending.append(finish)
+            if len(pending) > lag:
+                yield pending.pop(0)()
+        yield from (finish() for finish in pending)
+
+    def inspect(self, shot: Shot, masks_fs: Sequence[float] | None = None) -> Inspection:
+        """All about a shot that holds a whole bunch, flagged or not. Raises `Rejected` for the rest.
+
+        `masks_fs` are centres for the masks, in place of those that the search would find.
+        """
+        bunch = find_bunch(shot, self.dark)
+        reduced = reduce_bunch(bunch, self.model.needs_squares)
+        given = (
+            None
+            if masks_fs is None
+            else torch.tensor([sorted(masks_fs)], dtype=torch.float64, device=self.device)
+        )
+        found, rows = self._worker([reduced], given), self._labelled([_label(shot)])
+        for name, values in download(found.columns)().items():
+            rows[name] = values
+        return Inspection(rows[0], self.time_fs, bunch, reduced, found)
 
     def reference(self, shot: Shot) -> Reference:
-        """Draw any shot that holds a whole bunch, flagged or not. Raises `Rejected` for the rest."""
-        bunch = find_bunch(shot, self.dark)
-        slices = slice_bunch(bunch)
-        estimate, template = self._estimate([slices]), self._estimator.template
-        change = template.moments(estimate.inpainted) - template.moments(estimate.measured)
-        mask = estimate.mask[0].cpu().numpy() > 0
-        _, shift_mev, widening = (
-            np.interp(slices.time_fs, self.time_fs[mask], values[mask]) for values in change[0].cpu().numpy()
-        )
-        masked = np.interp(slices.time_fs, self.time_fs, mask, 0, 0) > 0.5
-        energy_mev = row_energy_mev(bunch)
-        picture = draw_reference(bunch.counts, energy_mev, masked, shift_mev, -widening)
-        centre_mev = slices.sums[1].sum() / shot.charge_pc
-        return Reference(bunch.counts, picture, slices.time_fs, energy_mev - centre_mev, masked)
+        return self.inspect(shot).reference()
 
-    def _estimate(self, slices: Sequence[Slices]) -> Estimate:
-        moments = torch.from_numpy(resample(slices, self.time_fs)).to(self.device)
-        return self._estimator(self._estimator.template.deviations(moments))
+    def _started(self, shots: Iterable[Shot]) -> Callable[[], np.ndarray] | None:
+        """Reduce each frame as it comes, and set the worker going. Calling the result gives the rows."""
+        labels, statuses, usable = [], [], []
+        for shot in shots:
+            labels.append(_label(shot))
+            try:
+                usable.append(reduce_bunch(find_bunch(shot, self.dark), self.model.needs_squares))
+                statuses.append(Status.OK)
+            except Rejected as rejected:
+                statuses.append(rejected.status)
+        if not labels:
+            return None
+        rows = self._labelled(labels)
+        rows["status"] = statuses
+        return partial(_filled, rows, self._measured(usable))
 
-    def _fill(self, rows: np.ndarray, usable: Sequence[Slices]) -> None:
-        tensors = read_out(self._estimator, self._estimate(usable), self._limits)
-        columns = {name: values.cpu().numpy() for name, values in tensors.items()}
-        analysed, status = np.flatnonzero(rows["status"] == Status.OK), columns.pop("status")
+    def _labelled(self, labels: list[list]) -> np.ndarray:
+        rows = self._blank.repeat(len(labels))
+        for name, values in zip(FROM_SHOT, zip(*labels)):
+            rows[name] = values
+        return rows
+
+    def _measured(self, usable: list[Reduced]) -> list[Callable[[], Columns]]:
+        """In as few pieces as the device has memory for."""
+        pieces = []
+        while usable:
+            piece = usable[: self._fitting_shots]
+            try:
+                pieces.append(download(self._worker(piece).columns))
+                usable = usable[len(piece) :]
+            except torch.cuda.OutOfMemoryError:
+                if len(piece) == 1:
+                    raise InputError(
+                        f"{self.device} has no memory for even one shot; put fewer ranks on it, "
+                        "or use --device cpu"
+                    ) from None
+                self._fitting_shots = len(piece) // 2
+        return pieces
+
+
+def _label(shot: Shot) -> list:
+    return [getattr(shot, name) for name in FROM_SHOT]
+
+
+def _filled(rows: np.ndarray, pieces: list[Callable[[], Columns]]) -> np.ndarray:
+    waiting = np.flatnonzero(rows["status"] == Status.OK)
+    for piece in pieces:
+        columns = piece()
+        status = columns.pop("status")
+        analysed, waiting = waiting[: len(status)], waiting[len(status) :]
         rows["status"][analysed] = status
         trusted = status == Status.OK
+        places = analysed[trusted]
         for name, values in columns.items():
-            rows[name][analysed[trusted]] = values[trusted]
+            rows[name][places] = values[trusted]
+    return rows

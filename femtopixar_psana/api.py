@@ -6,14 +6,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from .analyzer import Analyzer
 from .imaging.dark import Dark
-from .method.model import Model
-from .method.selection import collect
-from .method.settings import TrainSettings
-from .method.targeting import retarget_model
-from .method.training import train_model
+from .job import Job
+from .methods.fast.targeting import retarget_model
+from .methods.model import Model
+from .methods.sample import collect
+from .methods.settings import TrainSettings
+from .methods.training import train_model
 from .progress import Progress, silent
 from .shot import Shot
 
@@ -25,21 +27,22 @@ def train(
     settings: TrainSettings | None = None,
     start: Model | None = None,
     progress: Progress = silent,
+    device: str | torch.device = "cpu",
 ) -> Model:
     """Learn the bunch from lasing-off `shots`, and the pulses from `lasing`. It may `start` from a model."""
-    dark = dark or (start.dark if start else None)
-    on = None if lasing is None else collect(lasing, dark)
-    return replace(
-        train_model(collect(shots, dark), on, settings or TrainSettings(), start, progress), dark=dark
-    )
+    dark, settings = dark or (start.dark if start else None), settings or TrainSettings()
+    squares, job = settings.kind == "paper", Job(progress, device=torch.device(device))
+    on = None if lasing is None else collect(lasing, dark, squares)
+    return replace(train_model(collect(shots, dark, squares), on, settings, start, job), dark=dark)
 
 
 def retarget(
     model: Model, lasing: Iterable[Shot], settings: TrainSettings | None = None, progress: Progress = silent
 ) -> Model:
     """The same network, with pulse positions and shapes learned from another lasing run."""
-    settings = settings or TrainSettings(pulses=model.prior.pulses)
-    return retarget_model(model, collect(lasing, model.dark), settings, progress)
+    return retarget_model(
+        model, collect(lasing, model.dark), settings or TrainSettings(pulses=model.pulses), progress
+    )
 
 
 def analyze(shots: Iterable[Shot], model: Model, dark: Dark | None = None) -> np.ndarray:

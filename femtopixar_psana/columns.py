@@ -19,7 +19,7 @@ COLUMNS = (
     Column("status", "shot", "1", "0 if the row can be trusted, else a reason", "<i2"),
     Column("power_gw", "bin", "GW", "best estimate of the X-ray power; 0 outside the masks"),
     Column("power_err_gw", "bin", "GW", "1 sigma of power_gw"),
-    Column("s1_power_gw", "bin", "GW", "equation S1 against the U-Net's reference, unsmoothed"),
+    Column("s1_power_gw", "bin", "GW", "equation S1 against the lasing-off reference, unsmoothed"),
     Column("pulse_energy_uj", "pulse", "uJ", "energy of each pulse, in order of time"),
     Column("pulse_energy_err_uj", "pulse", "uJ", "1 sigma of pulse_energy_uj"),
     Column("pulse_s1_energy_uj", "pulse", "uJ", "s1_power_gw summed over each pulse's mask"),
@@ -36,12 +36,15 @@ COLUMNS = (
     Column("fs_per_px", "shot", "fs/px", "time calibration of this shot, along rising column"),
     Column("mev_per_px", "shot", "MeV/px", "energy calibration of this shot, along rising row"),
 )
-FROM_SHOT = ("timestamp", "gem_uj", "charge_pc", "fs_per_px", "mev_per_px")
+IDENTITY = ("timestamp", "serial", "fiducials")
+FROM_SHOT = (*IDENTITY, "gem_uj", "charge_pc", "fs_per_px", "mev_per_px")
 
 
 def row_dtype(pulses: int, bins: int) -> np.dtype:
     shapes = {"shot": (), "pulse": (pulses,), "bin": (bins,)}
-    return np.dtype([("timestamp", "<i8"), *((c.name, c.dtype, shapes[c.per]) for c in COLUMNS)])
+    return np.dtype(
+        [*((name, "<i8") for name in IDENTITY), *((c.name, c.dtype, shapes[c.per]) for c in COLUMNS)]
+    )
 
 
 def blank_rows(count: int, dtype: np.dtype) -> np.ndarray:

@@ -24,7 +24,7 @@ def _mapped(function: Callable[..., Any], *records: Any) -> Any:
 
 
 def concatenate(records: Sequence[Record]) -> Record:
-    return _mapped(lambda *parts: torch.cat(parts), *records)
+    return records[0] if len(records) == 1 else _mapped(lambda *parts: torch.cat(parts), *records)
 
 
 def select(record: Record, rows: Tensor) -> Record:

@@ -16,6 +16,7 @@ class Shot:
 
     `fs_per_px` and `mev_per_px` are signed, along rising index. `origin_px` is the sensor row and
     column of the frame's first pixel, where known. A source sets `status` if it sees a fault.
+    `serial` tells the events of a source apart, and orders those of one timestamp. `fiducials` is psana1's.
     """
 
     image: np.ndarray | None
@@ -27,3 +28,5 @@ class Shot:
     origin_px: tuple[int, int] | None = None
     dark_subtracted: bool = False
     status: Status = Status.OK
+    serial: int = 0
+    fiducials: int = -1

@@ -22,6 +22,9 @@ class Status(IntEnum):
     UNMASKED_LASING = 13
     PULSES_UNRESOLVED = 14
     FIT_FAILED = 15
+    NO_GAS_MONITOR = 16
+    NO_EVENT_ID = 17
+    ERROR = 18
 
     @property
     def label(self) -> str:
@@ -46,7 +49,12 @@ ADVICE = {
     Status.PULSES_UNRESOLVED: "two pulses are too close to tell apart; "
     "train with fewer --pulses to get their sum",
     Status.FIT_FAILED: "the pulse fit gave no finite answer",
+    Status.NO_GAS_MONITOR: "the model scales to the gas monitor, which has no reading; "
+    "train without --scale-to-gem",
+    Status.NO_EVENT_ID: "psana1 gave the event no time, so it cannot be matched with other data",
+    Status.ERROR: "the analysis raised an exception inside a producer; its log has the first",
 }
+WITHOUT_BUNCH = (Status.NO_FRAME, Status.NO_BUNCH)
 
 
 class Rejected(Exception):

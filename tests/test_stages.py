@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-
 from femtopixar_psana.method.estimator import Estimator
 from femtopixar_psana.method.readout import read_out
 from femtopixar_psana.method.selection import collect
+
 from femtopixar_psana.parallel.devices import choose_device
 from femtopixar_psana.pulses.fit import Gaussians, PulseFit
 from femtopixar_psana.pulses.prior import ENVELOPE_SIGMAS, unit_pulse

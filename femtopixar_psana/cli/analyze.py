@@ -2,88 +2,153 @@
 
 from __future__ import annotations
 
-import hashlib
 import time
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..analyzer import Analyzer
 from ..columns import row_dtype
 from ..errors import InputError
 from ..files.model import load_model
-from ..files.output import work_folder
-from ..files.result import Tally, merge_parts, write_part
+from ..files.output import Output, work_folder
+from ..files.parts import Part, earlier_parts, read_part, write_part
+from ..files.result import Tally, merge_parts
 from ..imaging.dark import Dark
-from ..method.model import Model
+from ..job import in_words
+from ..methods.model import Model
 from ..parallel.devices import choose_device, claim
 from ..parallel.loop import over_shots
 from ..parallel.world import World
 from ..shot import Shot
-from ..sources.opening import open_source
-from ..sources.source import Request, Source
+from ..sources.source import Source
 from ..status import ADVICE, Status
-from .common import SIMULATED_NOTE, claimed_output, dark_for
-from .console import show_progress
+from .common import (
+    SIMULATED_NOTE,
+    choose_dark,
+    claimed_output,
+    dark_digest,
+    file_digest,
+    job_name,
+    resolve_folders,
+    source_from,
+)
+from .console import note
+from .counters import Counters
 
 ADVICE_FROM_SHARE = 0.02
 
 
 def run(options: Namespace, world: World) -> None:
-    model = world.together(lambda: load_model(options.model))
     device = world.together(lambda: choose_device(options.device, world.node_rank))
-    source = open_source(options.source, world, Request(options.max_shots, use=dict(options.use)))
-    dark = world.together(lambda: dark_for(options, [source], model.dark))
+    source = source_from(options.source, options, world, sound_part=True)
+    world.together(lambda: resolve_folders(options, [source]))
+    model = world.together(lambda: load_model(options.model))
+    dark = world.from_root(lambda: choose_dark(options, [source], model.dark))
+    about = (
+        world.on_root(lambda: _provenance(options, source, model, dark if source.needs_dark else None)) or {}
+    )
+    job = world.on_root(lambda: job_name(options, [source], dark, about["model_sha256"]))
+    dtype, counters, earlier = row_dtype(model.pulses, len(model.time_fs)), Counters(options.counters), []
+
+    def take_up(output: Output) -> np.ndarray:
+        if source.fault:
+            output.check(_incomplete(output.path))
+        earlier.extend(earlier_parts(output.folder, dtype, source.repeated))
+        done = np.sort(np.concatenate([np.empty(0, np.int64), *(part.serials for part in earlier)]))
+        if len(done):
+            note(f"Going on from the {len(done)} shots of an earlier job.")
+        if device.type == "cpu" and (seconds := model.cpu_seconds_per_shot()):
+            whole = (
+                f"the job about {in_words(seconds * (source.count - len(done)) / source.workers)}"
+                if source.count
+                else ""
+            )
+            note(f"On this CPU a shot takes about {in_words(seconds)}{whole and ', and '}{whole}.")
+        return done
 
     def work(shots: Iterator[Shot]) -> tuple[Path, str]:
         claim(device)  # only here, so that ranks without events take no GPU memory
-        part = work_folder(options.output) / f"rank{world.rank}.work"
-        return write_part(part, Analyzer(model, dark, device).batches(shots)), device.type
+        return write_part(
+            work_folder(options.output), Analyzer(model, dark, device).batches(shots)
+        ), device.type
 
-    with claimed_output(options, world, [source]) as output:
+    with claimed_output(options, world, [source], job) as output:
+        done = world.from_root(lambda: take_up(output))
         began = time.perf_counter()
-        outcomes = over_shots(source, world, work, "analysing", show_progress)
+        outcomes, fault = over_shots(source, world, work, "analysing", counters, done)
 
         def finish() -> None:
-            about = _provenance(options, source, model, dark if source.needs_dark else None)
-            about |= {"ranks": world.size, "devices": sorted({kind for _, kind in outcomes})}
-            dtype = row_dtype(model.prior.pulses, len(model.time_fs))
-            tally = merge_parts([part for part, _ in outcomes], dtype, model.time_fs, about, output.draft)
-            if dark and _dark_never_fits(tally):
-                raise InputError(
-                    f"the dark ({dark.counts.shape[0]} x {dark.counts.shape[1]} pixels) covers no frame of "
-                    f"{source.name}; make one for this camera region, and pass it with --dark"
-                )
-            output.finish()
-            print(_summary(tally, output.path, time.perf_counter() - began, source.simulated, about["model"]))
+            parts = earlier + [read_part(path, dtype) for path, _ in outcomes]
+            _require_rows(parts, source, fault)
+            about.update(ranks=world.size, devices=sorted({kind for _, kind in outcomes}), fault=fault or "")
+            path = _incomplete(output.path) if fault else output.path
+            with output.draft(path) as draft:
+                tally = merge_parts(parts, dtype, model.time_fs, about, draft, source.psana1)
+                if problem := _never_fits(tally, source, dark):
+                    output.discard()
+                    raise InputError(problem)
+            total = sum(tally.statuses.values())
+            rate = (total - len(done)) / (time.perf_counter() - began)
+            print(_summary(tally, path, rate, source.simulated, model.info))
+            counters.post({"shots": total, "shots kept": tally.statuses[Status.OK]})
+            if fault:
+                raise InputError(f"{fault}. The {total} events that could be read are in {path}")
 
         world.on_root(finish)
 
 
-def _dark_never_fits(tally: Tally) -> bool:
-    """The dark is tried after the checks that come before it in `Status`, and before all others."""
-    return max(tally.statuses, default=None) == Status.DARK_MISMATCH and Status.OK not in tally.statuses
+def _incomplete(path: Path) -> Path:
+    return path.with_name(f"{path.name}.incomplete")
+
+
+def _require_rows(parts: list[Part], source: Source, fault: str | None) -> None:
+    rows = sum(len(part.places) for part in parts)
+    if not fault and source.count not in (None, rows):
+        raise InputError(
+            f"{rows} rows reached the disk for {source.count} events; run the same command again"
+        )
+
+
+def _never_fits(tally: Tally, source: Source, dark: Dark | None) -> str | None:
+    """Faults of the whole run that show only shot by shot. Shots are checked in the order of `Status`."""
+    furthest = None if Status.OK in tally.statuses else max(tally.statuses, default=None)
+    if dark and furthest == Status.DARK_MISMATCH:
+        return (
+            f"the dark ({dark.counts.shape[0]} x {dark.counts.shape[1]} pixels) covers no frame of "
+            f"{source.name}; make one for this camera region, and pass it with --dark"
+        )
+    if source.psana1 and furthest == Status.NO_BEAM_DATA:  # psana1 cannot tell this up front
+        return f"no event of {source.name} that has a frame has EBeam data"
+    return None
 
 
 def _provenance(options: Namespace, source: Source, model: Model, dark: Dark | None) -> dict[str, Any]:
     return {
         "source": source.name,
+        "working_folder": str(Path.cwd()),
         "simulated": int(source.simulated),
         "calibration": source.read_from,
         "settings": {"max_shots": options.max_shots, "use": dict(options.use)},
+        "method": model.method,
+        "scaled_to_gas_monitor": int(model.info["settings"]["scale_to_gem"]),
         "model_path": str(options.model.resolve()),
-        "model_sha256": hashlib.sha256(options.model.read_bytes()).hexdigest(),
+        "model_sha256": file_digest(options.model),
         "model": model.info,
+        "dark_path": str(options.dark.resolve()) if options.dark else "",
         "dark_source": dark.source if dark else "",
-        "dark_sha256": hashlib.sha256(dark.counts.tobytes()).hexdigest() if dark else "",
+        "dark_sha256": dark_digest(dark),
     }
 
 
-def _summary(tally: Tally, path: Path, seconds: float, simulated: bool, model_info: dict[str, Any]) -> str:
+def _summary(tally: Tally, path: Path, rate: float, simulated: bool, model_info: dict[str, Any]) -> str:
     total = sum(tally.statuses.values())
     lines = [
-        f"Wrote {path}: kept {tally.statuses[Status.OK]} of {total} shots, at {total / seconds:.0f} shots/s."
+        f"Wrote {path}: kept {tally.statuses[Status.OK]} of {total} shots, "
+        f"at {rate:.{0 if rate > 10 else 2}f} shots/s."
     ]
     for status, count in tally.statuses.most_common():
         if status != Status.OK:

@@ -2,37 +2,82 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from .. import __version__
 from ..errors import InputError
+from ..files.by_run import file_for_runs
 from ..files.dark import load_dark
 from ..files.output import Output
 from ..imaging.dark import Dark
 from ..parallel.world import World
-from ..sources.source import Source
+from ..sources.opening import open_source
+from ..sources.source import Request, Source
 
 SIMULATED_NOTE = "These data are simulated."
 
 
+def source_from(text: str, options: Namespace, world: World, **changes: Any) -> Source:
+    return open_source(text, world, replace(Request(options.max_shots, use=dict(options.use)), **changes))
+
+
+def resolve_folders(options: Namespace, sources: Iterable[Source]) -> None:
+    """Replace a folder of models or darks by the file for these runs."""
+    runs = [run for source in sources for run in source.runs]
+    for name in ("model", "dark"):
+        if isinstance(getattr(options, name, None), Path):
+            setattr(options, name, file_for_runs(getattr(options, name), runs, name))
+
+
+def choose_dark(options: Namespace, sources: Sequence[Source], models_own: Dark | None) -> Dark | None:
+    """--dark, else the model's, else the one from `xtcavDark`. None if the sources need none."""
+    dark = load_dark(options.dark) if options.dark else models_own
+    needy = next((source for source in sources if source.needs_dark), None)
+    if needy and not (dark := dark or needy.facility_dark()):
+        raise InputError(
+            f"{needy.name} needs a dark: make one with `femtopixar dark`, and pass it with --dark"
+        )
+    return dark
+
+
+def dark_digest(dark: Dark | None) -> str:
+    return hashlib.sha256(dark.counts.tobytes()).hexdigest() if dark else ""
+
+
+def file_digest(path: Path | None) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path else ""
+
+
+def job_name(options: Namespace, sources: Sequence[Source], dark: Dark | None, *more: object) -> str | None:
+    """All that an output depends on, so that only the same job takes up its work; None if none can."""
+    if not all(source.files for source in sources):
+        return None
+    files = [
+        [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in source.files]
+        for source in sources
+    ]
+    reading = options.max_shots, sorted(dict(options.use).items()), dark_digest(dark), dark and dark.origin_px
+    return json.dumps([options.command, __version__, files, reading, *more])
+
+
 @contextmanager
-def claimed_output(options: Namespace, world: World, sources: Iterable[Source]) -> Iterator[Any]:
+def claimed_output(
+    options: Namespace,
+    world: World,
+    sources: Iterable[Source],
+    job: str | None = None,
+    more_inputs: Iterable[Path] = (),
+) -> Iterator[Any]:
     """The claim on `-o`, taken before the work starts. Only the root holds it; the others get None."""
     named = [getattr(options, name, None) for name in ("model", "dark", "start")]
-    inputs: list[Path] = [*filter(None, named), *(path for source in sources for path in source.files)]
-    output = world.on_root(lambda: Output(options.output, options.overwrite, inputs))
+    inputs = [*filter(None, named), *more_inputs, *(path for source in sources for path in source.files)]
+    output = world.on_root(lambda: Output(options.output, options.overwrite, inputs, job))
     with output or nullcontext():
         yield output
-
-
-def dark_for(options: Namespace, sources: Iterable[Source], fallback: Dark | None) -> Dark | None:
-    dark = load_dark(options.dark) if options.dark else fallback
-    for source in sources:
-        if dark is None and source.needs_dark:
-            raise InputError(
-                f"{source.name} needs a dark: make one with `femtopixar dark`, and pass it with --dark"
-            )
-    return dark

@@ -36,3 +36,7 @@ def show_progress(
         for item in items:
             yield item
             meter.update(weight if total is None else min(weight, total - meter.n))
+
+
+def note(sentence: str) -> None:
+    print(sentence, file=sys.stderr, flush=True)

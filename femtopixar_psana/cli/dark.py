@@ -9,20 +9,19 @@ from operator import attrgetter
 
 from ..files.dark import write_dark_file
 from ..imaging.darkroom import DARK_FRAMES, first_frames, make_dark
-from ..parallel.loop import over_shots
+from ..parallel.loop import over_all_shots
 from ..parallel.world import World
-from ..sources.opening import open_source
-from ..sources.source import Request
-from .common import SIMULATED_NOTE, claimed_output
+from .common import SIMULATED_NOTE, claimed_output, source_from
 from .console import show_progress
 
 
 def run(options: Namespace, world: World) -> None:
     # Twice the frames needed, as the camera may be on every second event only.
-    request = Request(options.max_shots or 2 * DARK_FRAMES, frames_only=True, use=dict(options.use))
-    source = open_source(options.source, world, request)
+    source = source_from(
+        options.source, options, world, max_shots=options.max_shots or 2 * DARK_FRAMES, frames_only=True
+    )
     with claimed_output(options, world, [source]) as output:
-        shares = over_shots(source, world, first_frames, "reading", show_progress)
+        shares = over_all_shots(source, world, first_frames, "reading", show_progress)
 
         def finish() -> None:
             dark = make_dark(sorted(chain.from_iterable(shares), key=attrgetter("timestamp")))

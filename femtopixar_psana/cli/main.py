@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+import time
 import traceback
 from collections.abc import Sequence
 from importlib import import_module
@@ -13,7 +14,8 @@ from ..errors import InputError
 from ..parallel.world import AgreedError, World
 from .parser import build_parser
 
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
+STAGGER_SECONDS, STAGGERED_RANKS = 0.25, 12
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
@@ -32,12 +34,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             _complain(options.command, error)
         world.share(None)  # a launcher may kill the root as soon as another rank exits
         return 1
-    except (InputError, OSError) as error:
-        _complain(options.command, error)
-    except KeyboardInterrupt:
-        _complain(options.command, "interrupted")
-    except Exception:
-        traceback.print_exc()
+    except (Exception, KeyboardInterrupt) as error:
+        # Where a fault strikes many ranks at once, the first to speak ends the rest before they repeat it.
+        time.sleep(STAGGER_SECONDS * min(world.rank, STAGGERED_RANKS))
+        if isinstance(error, (InputError, OSError, KeyboardInterrupt)):
+            _complain(options.command, str(error) or "interrupted")
+        else:
+            traceback.print_exc()
+            _complain(options.command, f"rank {world.rank} failed with {error!r}")
     world.abort()
     return 1
 

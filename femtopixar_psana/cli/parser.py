@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, ArgumentTypeError
-from pathlib import Path
+from argparse import ArgumentParser
 
 from .. import __version__
-from ..method.settings import TrainSettings
+from ..methods.paper.numbers import STUDIED_MASKS_PX, TEST_SHOTS
+from ..methods.settings import EQUATIONS, KINDS, METHODS, PRESETS
 from ..simulation.setups import SETUPS
 from ..sources.address import FORMS
+from . import arguments as add
+from .arguments import natural, path, positive, rate
 
 
 def build_parser() -> ArgumentParser:
@@ -17,108 +19,139 @@ def build_parser() -> ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str, output: str) -> ArgumentParser:
-        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        sub.add_argument("-o", "--output", type=Path, required=True, metavar=output)
-        sub.add_argument("--overwrite", action="store_true", help=f"replace an existing {output}")
-        return sub
-
-    dark = command("dark", "make a dark from a run without beam", "DARK")
-    _add_reading(dark)
-
-    train = command("train", "learn a set-up from its lasing-off shots", "MODEL")
-    _add_reading(train, several=True)
-    train.add_argument("--dark", type=Path, help="needed unless the frames are dark-subtracted")
-    train.add_argument(
-        "--lasing", metavar="SOURCE", help="a lasing run, to learn where pulses sit; recommended"
-    )
-    train.add_argument("--start", type=Path, metavar="MODEL", help="an earlier model to start from")
-    train.add_argument("--preset", choices=["fast"], default="fast", help="the network and search")
-    _add_pulses(train, f"default {TrainSettings.pulses}")
-    train.add_argument(
-        "--axis-fs", type=float, nargs=2, metavar=("FIRST", "LAST"), help="ends of the time axis"
-    )
-    train.add_argument("--step-fs", type=float, metavar="STEP", help="step of the time axis")
-    for name, kind, text in (
-        ("min_shots", int, "fewer usable lasing-off shots is an error"),
-        ("max_gem_uj", float, "a shot with more on the gas monitor is not lasing-off"),
-        ("max_rounds", int, "stop training here at the latest"),
-        ("seed", int, "for the split, the masks and the first weights"),
-    ):
-        help_text = f"{text} (default {getattr(TrainSettings, name)})"
-        train.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="N", help=help_text)
-
-    retarget = command("retarget", "give a model the pulses of another lasing run, in seconds", "MODEL")
-    _add_reading(retarget)
-    _add_model(retarget)
-    _add_pulses(retarget, "default: as in the model")
-
-    analyze = command("analyze", "measure the pulses of every shot; runs under mpirun", "RESULT")
-    _add_reading(analyze)
-    _add_model(analyze)
-    analyze.add_argument(
-        "--device", choices=["auto", "cpu", "cuda"], default="auto", help="auto takes a GPU if it can"
-    )
-
-    simulate = command(
-        "simulate", "write simulated xtc2 runs: 1 dark, 2 lasing off, 3 and 4 lasing", "FOLDER"
-    )
-    simulate.add_argument("--setup", choices=SETUPS, default="pair20", help="default %(default)s")
-    for name, default, run in (("dark", 100, 1), ("off", 2000, 2), ("lasing", 500, 3), ("test", 1000, 4)):
-        help_text = f"shots in run {run}; 0 leaves it out (default {default})"
-        simulate.add_argument(f"--{name}-shots", type=_natural, default=default, metavar="N", help=help_text)
-    simulate.add_argument(
-        "--frame", type=_positive, nargs=2, metavar=("ROWS", "COLUMNS"), help="the camera's size"
-    )
-    simulate.add_argument("--seed", type=_natural, default=0, metavar="N")
+    for define in (_check, _dark, _train, _retarget, _analyze, _show, _report, _monitor, _compare, _simulate):
+        summary = define.__doc__
+        define(
+            commands.add_parser(define.__name__[1:], help=summary, description=summary, allow_abbrev=False)
+        )
     return parser
 
 
-def _add_reading(parser: ArgumentParser, several: bool = False) -> None:
-    parser.add_argument("source", metavar="SOURCE", nargs="+" if several else None, help=FORMS)
+def _check(parser: ArgumentParser) -> None:
+    """say in seconds whether a run can be analysed"""
+    add.add_reading(parser)
+    add.add_model(parser, required=False)
+
+
+def _dark(parser: ArgumentParser) -> None:
+    """make a dark from a run without beam"""
+    add.add_reading(parser)
+    add.add_output(parser, "DARK")
+
+
+def _train(parser: ArgumentParser) -> None:
+    """learn a set-up from its lasing-off shots"""
+    add.add_reading(parser, several=True)
+    add.add_output(parser, "MODEL")
     parser.add_argument(
-        "--max-shots", type=_positive, metavar="N", help="read only the first N events of a SOURCE"
+        "--lasing", metavar="SOURCE", help="a lasing run, to learn where pulses sit; recommended"
+    )
+    parser.add_argument("--start", type=path, metavar="MODEL", help="an earlier model to start from")
+    parser.add_argument("--method", choices=METHODS, help=f"default {METHODS[0]}")
+    parser.add_argument("--preset", choices=PRESETS, help=f"the U-Net and its search (default {PRESETS[0]})")
+    add.add_training(parser)
+    parser.add_argument(
+        "--equation", choices=EQUATIONS, help="classical method: mean energy (default) or spread"
     )
     parser.add_argument(
-        "--use",
-        type=_assignment,
+        "--scale-to-gem", action="store_true", help="classical method: scale each shot to the gas monitor"
+    )
+    add.add_counters(parser)
+
+
+def _retarget(parser: ArgumentParser) -> None:
+    """give a model the pulses of another lasing run, in seconds"""
+    add.add_reading(parser)
+    add.add_output(parser, "MODEL")
+    add.add_model(parser)
+    add.add_pulses(parser, "default: as in the model")
+
+
+def _analyze(parser: ArgumentParser) -> None:
+    """measure the pulses of every shot; runs under mpirun"""
+    add.add_reading(parser)
+    add.add_output(parser, "RESULT")
+    add.add_model(parser)
+    add.add_device(parser)
+    add.add_counters(parser)
+
+
+def _show(parser: ArgumentParser) -> None:
+    """draw shots with their masks, lasing-off reference and power"""
+    add.add_reading(parser, forms=f"a RESULT, which knows its source and model; or {FORMS}")
+    add.add_output(parser, "PICTURE")
+    add.add_model(parser, required=False)
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--index", type=natural, nargs="+", metavar="I", help="events or rows, from 0")
+    choice.add_argument("--timestamp", type=natural, nargs="+", metavar="T")
+    choice.add_argument("--strongest", type=positive, metavar="N", help="the default, with 3")
+    choice.add_argument("--flagged", type=positive, metavar="N", help="the first N that are flagged")
+
+
+def _report(parser: ArgumentParser) -> None:
+    """write a result's report, as one HTML file"""
+    parser.add_argument("result", type=path, metavar="RESULT")
+    add.add_output(parser, "FILE")
+
+
+def _monitor(parser: ArgumentParser) -> None:
+    """serve a live page from shared memory, a run being written, or a replay"""
+    add.add_reading(parser)
+    add.add_model(parser)
+    add.add_device(parser)
+    parser.add_argument("--host", default="127.0.0.1", help="default %(default)s; the page has no password")
+    parser.add_argument("--port", type=natural, default=8050, help="default %(default)s; 0 takes a free one")
+    parser.add_argument(
+        "--replay-hz", type=rate, default=120, metavar="HZ", help="for a finished run (default %(default)s)"
+    )
+
+
+def _compare(parser: ArgumentParser) -> None:
+    """run the paper's benchmarks for each method, on lasing-off and lasing runs"""
+    add.add_reading(parser, forms=f"the lasing-off shots: {FORMS}")
+    add.add_output(parser, "FOLDER")
+    parser.add_argument("--lasing", metavar="SOURCE", required=True)
+    parser.add_argument(
+        "--test", metavar="SOURCE", help="lasing-off shots for the residuals; default: held out of SOURCE"
+    )
+    parser.add_argument(
+        "--test-shots", type=positive, metavar="N", help=f"how many (default: up to {TEST_SHOTS})"
+    )
+    usual = [kind for kind in KINDS if kind != "paper"]
+    parser.add_argument(
+        "--methods", choices=KINDS, nargs="+", default=usual, help=f"to train (default: {' '.join(usual)})"
+    )
+    parser.add_argument(
+        "--model",
+        type=path,
         action="append",
         default=[],
-        metavar="KEY=VALUE",
-        help="override a detector, a PV or a calibration value, as in camera=xtcav2 or streak=80.5",
+        dest="models",
+        metavar="MODEL",
+        help="a trained model to include",
     )
-
-
-def _add_model(parser: ArgumentParser) -> None:
-    parser.add_argument("--model", type=Path, required=True, help="from `femtopixar train`")
-    parser.add_argument("--dark", type=Path, help="replaces the model's dark")
-
-
-def _add_pulses(parser: ArgumentParser, default: str) -> None:
-    parser.add_argument("--pulses", type=int, metavar="N", help=f"pulses per shot ({default})")
-    parser.add_argument("--mask-fs", type=float, metavar="W", help="width of each mask")
     parser.add_argument(
-        "--window-fs",
-        type=float,
-        nargs=2,
-        metavar=("FIRST", "LAST"),
-        help="where pulses may be, from the centre of charge",
+        "--mask-px",
+        type=positive,
+        nargs="*",
+        default=STUDIED_MASKS_PX,
+        metavar="PX",
+        help="default %(default)s; none skips the study",
     )
+    parser.add_argument(
+        "--mask-method", choices=KINDS, default=KINDS[0], help="for that study (default %(default)s)"
+    )
+    add.add_training(parser)
 
 
-def _natural(text: str, least: int = 0) -> int:
-    if not text.strip().isdecimal() or int(text) < least:
-        raise ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
-    return int(text)
-
-
-def _positive(text: str) -> int:
-    return _natural(text, 1)
-
-
-def _assignment(text: str) -> tuple[str, str]:
-    key, _, value = (word.strip() for word in text.partition("="))
-    if not (key and value):
-        raise ArgumentTypeError(f"{text!r} is not KEY=VALUE")
-    return key, value
+def _simulate(parser: ArgumentParser) -> None:
+    """write simulated xtc2 runs: 1 dark, 2 lasing off, 3 and 4 lasing"""
+    add.add_output(parser, "FOLDER")
+    parser.add_argument("--setup", choices=SETUPS, default="pair20", help="default %(default)s")
+    for name, default, run in (("dark", 100, 1), ("off", 2000, 2), ("lasing", 500, 3), ("test", 1000, 4)):
+        help_text = f"shots in run {run}; 0 leaves it out (default {default})"
+        parser.add_argument(f"--{name}-shots", type=natural, default=default, metavar="N", help=help_text)
+    parser.add_argument(
+        "--frame", type=positive, nargs=2, metavar=("ROWS", "COLUMNS"), help="the camera's size"
+    )
+    parser.add_argument("--seed", type=natural, default=0, metavar="N")

@@ -7,11 +7,9 @@ from argparse import Namespace
 from dataclasses import replace
 
 from ..files.model import load_model, write_model_file
-from ..method.targeting import retarget_model
+from ..methods.fast.targeting import retarget_model, retargetable
 from ..parallel.world import World
-from ..sources.opening import open_source
-from ..sources.source import Request
-from .common import claimed_output, dark_for
+from .common import choose_dark, claimed_output, resolve_folders, source_from
 from .console import show_progress
 from .learning import describe_model, read_sample, settings_from
 
@@ -20,14 +18,13 @@ ENOUGH_SHOTS = 3000
 
 def run(options: Namespace, world: World) -> None:
     began = time.perf_counter()
-    earlier = world.together(lambda: load_model(options.model))
-    settings = world.together(lambda: settings_from(options, pulses=earlier.prior.pulses))
-    source = open_source(
-        options.source, world, Request(options.max_shots or ENOUGH_SHOTS, use=dict(options.use))
-    )
-    dark = world.together(lambda: dark_for(options, [source], earlier.dark))
+    source = source_from(options.source, options, world, max_shots=options.max_shots or ENOUGH_SHOTS)
+    world.together(lambda: resolve_folders(options, [source]))
+    earlier = world.together(lambda: retargetable(load_model(options.model)))
+    settings = world.together(lambda: settings_from(options, pulses=earlier.pulses))
+    dark = world.from_root(lambda: choose_dark(options, [source], earlier.dark))
     with claimed_output(options, world, [source]) as output:
-        lasing = read_sample(source, world, dark)
+        lasing = read_sample(source, world, dark, squares=False, progress=show_progress)
 
         def finish() -> None:
             model = retarget_model(earlier, lasing, settings, show_progress)

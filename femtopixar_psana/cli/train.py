@@ -4,35 +4,47 @@ from __future__ import annotations
 
 import time
 from argparse import Namespace
-from dataclasses import replace
+from dataclasses import asdict, replace
 
+from ..files.checkpoints import FileCheckpoints
 from ..files.model import load_model, write_model_file
-from ..method.selection import merge
-from ..method.training import train_model
+from ..job import Job
+from ..methods.sample import merge
+from ..methods.training import check_start, train_model
 from ..parallel.world import World
-from ..sources.opening import open_source
-from ..sources.source import Request
-from .common import claimed_output, dark_for
-from .console import show_progress
-from .learning import describe_model, read_sample, settings_from
+from .common import choose_dark, claimed_output, file_digest, job_name, resolve_folders, source_from
+from .console import note
+from .counters import Counters
+from .learning import describe_model, read_sample, settings_from, training_device
 
 
 def run(options: Namespace, world: World) -> None:
-    began = time.perf_counter()
+    began, counters = time.perf_counter(), Counters(options.counters)
     settings = world.together(lambda: settings_from(options))
-    request = Request(options.max_shots, use=dict(options.use))
-    off = [open_source(text, world, request) for text in options.source]
-    lasing = [open_source(options.lasing, world, request)] if options.lasing else []
     start = world.together(lambda: load_model(options.start) if options.start else None)
-    dark = world.together(lambda: dark_for(options, off + lasing, start.dark if start else None))
-    with claimed_output(options, world, off + lasing) as output:
-        off_sample = merge([read_sample(source, world, dark) for source in off])
-        lasing_sample = read_sample(lasing[0], world, dark) if lasing else None
+    world.together(lambda: check_start(settings, start))
+    device = world.on_root(lambda: training_device(options.device, settings.kind))
+    off = [source_from(text, options, world) for text in options.source]
+    lasing = [source_from(options.lasing, options, world)] if options.lasing else []
+    world.together(lambda: resolve_folders(options, off + lasing))
+    dark = world.from_root(lambda: choose_dark(options, off + lasing, start.dark if start else None))
+    name = world.on_root(
+        lambda: job_name(options, off + lasing, dark, len(off), asdict(settings), file_digest(options.start))
+    )
+    with claimed_output(options, world, off + lasing, name) as output:
+        samples = [
+            read_sample(source, world, dark, settings.kind == "paper", counters) for source in off + lasing
+        ]
 
         def finish() -> None:
-            model = train_model(off_sample, lasing_sample, settings, start, show_progress)
+            job = Job(counters, note, FileCheckpoints(output.folder))
+            job = replace(job, device=device) if device else job
+            model = train_model(
+                merge(samples[: len(off)]), samples[-1] if lasing else None, settings, start, job
+            )
             origin = {
                 "sources": [source.name for source in off],
+                "source_files": [path.name for source in off for path in source.files],
                 "lasing_source": options.lasing,
                 "read_from": off[0].read_from,
                 "simulated": any(source.simulated for source in off + lasing),

@@ -11,17 +11,30 @@ import h5py
 from .. import __version__
 from ..errors import InputError
 
-FORMAT_VERSIONS = {"dark": 1, "model": 1, "result": 1}
+FORMAT_VERSIONS = {"dark": 1, "model": 1, "result": 1, "checkpoint": 1}
 KIND, VERSION = "femtopixar_kind", "femtopixar_format"
 
 
-def stamp(file: h5py.File, kind: str) -> None:
-    file.attrs.update({KIND: kind, VERSION: FORMAT_VERSIONS[kind], "femtopixar_version": __version__})
+@contextmanager
+def creating(path: Path, kind: str) -> Iterator[h5py.File]:
+    """Through a Python file, whose errors come out whole. HDF5's own driver can crash on a full disk."""
+    with path.open("w+b") as stream, h5py.File(stream, "w") as file:
+        file.attrs.update({KIND: kind, VERSION: FORMAT_VERSIONS[kind], "femtopixar_version": __version__})
+        yield file
+
+
+def kind_of(path: Path) -> str | None:
+    """None unless it is one of our files."""
+    if not (path.is_file() and h5py.is_hdf5(path)):
+        return None
+    with reading(path, None) as file:
+        return file.attrs.get(KIND)
 
 
 @contextmanager
-def reading(path: Path, kind: str) -> Iterator[h5py.File]:
-    """Open a file of one of our kinds, or a "frame file". Damage met while reading it is bad input."""
+def reading(path: Path, kind: str | None) -> Iterator[h5py.File]:
+    """Open a file of one of our kinds, a "frame file", or with None any. Damage met in it is bad input."""
+    wanted, kind = kind, kind or "data file"
     if not path.is_file():
         raise InputError(f"there is no {kind} at {path}")
     if not h5py.is_hdf5(path):
@@ -29,7 +42,7 @@ def reading(path: Path, kind: str) -> Iterator[h5py.File]:
     try:
         with h5py.File(path, "r") as file:
             found = file.attrs.get(KIND, "frame file")
-            if found != kind:
+            if wanted and found != kind:
                 made = f"is a femtopixar {found}" if KIND in file.attrs else "was not written by femtopixar"
                 raise InputError(f"{path} {made}, but a {kind} is needed here")
             if kind in FORMAT_VERSIONS and file.attrs[VERSION] > FORMAT_VERSIONS[kind]:

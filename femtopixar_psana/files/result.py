@@ -1,10 +1,10 @@
-"""The result file. Each rank appends rows to a part of its own, and the root merges them in time order."""
+"""Writes the result file: the parts' rows, in order of time."""
 
 from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,11 @@ import numpy as np
 from .. import __version__
 from ..columns import COLUMNS
 from ..status import Status
-from .hdf5 import FORMAT_VERSIONS, stamp
+from .hdf5 import FORMAT_VERSIONS, creating
+from .parts import BLOCK_ROWS, Part
 
-BLOCK_ROWS = 4096
 CHUNK_ROWS = 256
+ROWS, ABOUT = "femtopixar", "UserDataCfg/femtopixar"
 
 
 @dataclass(frozen=True)
@@ -27,39 +28,35 @@ class Tally:
     repeated_timestamps: int
 
 
-def write_part(path: Path, batches: Iterable[np.ndarray]) -> Path:
-    with path.open("wb") as file:
-        for rows in batches:
-            file.write(rows.data)
-    return path
-
-
 def merge_parts(
-    parts: Sequence[Path], dtype: np.dtype, time_fs: np.ndarray, about: Mapping[str, Any], target: Path
+    parts: Sequence[Part],
+    dtype: np.dtype,
+    time_fs: np.ndarray,
+    about: Mapping[str, Any],
+    target: Path,
+    psana1: bool = False,
 ) -> Tally:
-    """Memory holds one block of rows, and three integers for each row of the run."""
-    lengths = [part.stat().st_size // dtype.itemsize for part in parts]
-    starts = np.cumsum([0, *lengths])
-    timestamps = np.empty(starts[-1], np.int64)
-    for part, start, length in zip(parts, starts, lengths):
-        for first in range(0, length, BLOCK_ROWS):
-            rows = np.fromfile(part, dtype, BLOCK_ROWS, offset=first * dtype.itemsize)
-            timestamps[start + first : start + first + len(rows)] = rows["timestamp"]
-    order = np.argsort(timestamps, kind="stable")
-    timestamps = timestamps[order]
+    """Memory holds one block of rows, and a few integers for each row of the run."""
+    none = np.empty(0, np.int64)
+    timestamps = np.concatenate([none, *(part.timestamps for part in parts)])
+    order = np.lexsort((np.concatenate([none, *(part.serials for part in parts)]), timestamps))
+    timestamps, starts = timestamps[order], np.cumsum([0, *(len(part.places) for part in parts)])
     statuses: Counter[int] = Counter()
-    with h5py.File(target, "w") as file:
+    with creating(target, "result") as file:
         _describe(file, time_fs, about)
-        file.create_dataset("timestamp", data=timestamps).attrs["units"] = "1"
-        datasets = _create_columns(file.create_group("femtopixar"), dtype, len(order))
+        datasets = _create_columns(file.create_group(ROWS), dtype, len(order))
+        names = (
+            {"timestamp": "event_time", "fiducials": "fiducials"} if psana1 else {"timestamp": "timestamp"}
+        )
+        for column, name in names.items():
+            datasets[column] = file.create_dataset(name, len(order), np.int64)
+            datasets[column].attrs["units"] = "1"
         for first in range(0, len(order), BLOCK_ROWS):
             block = order[first : first + BLOCK_ROWS]
             owners = np.searchsorted(starts, block, side="right") - 1
             rows = np.empty(len(block), dtype)
             for owner in np.unique(owners):
-                rows[owners == owner] = np.memmap(parts[owner], dtype, "r")[
-                    block[owners == owner] - starts[owner]
-                ]
+                rows[owners == owner] = parts[owner].rows(dtype, block[owners == owner] - starts[owner])
             for name, dataset in datasets.items():
                 dataset[first : first + len(rows)] = rows[name]
             statuses.update(rows["status"].tolist())
@@ -80,8 +77,7 @@ def _create_columns(group: h5py.Group, dtype: np.dtype, rows: int) -> dict[str, 
 
 
 def _describe(file: h5py.File, time_fs: np.ndarray, about: Mapping[str, Any]) -> None:
-    stamp(file, "result")
-    group = file.create_group("UserDataCfg/femtopixar")
+    group = file.create_group(ABOUT)
     group.create_dataset("time_fs", data=time_fs).attrs["units"] = "fs"
     versions = {"format_version": FORMAT_VERSIONS["result"], "package_version": __version__}
     for name, value in {**versions, **about}.items():

@@ -11,7 +11,7 @@ from ..status import Rejected, Status
 
 @dataclass(frozen=True, eq=False)
 class Dark:
-    """The median of `frames` frames. `origin_px` is as in `Shot`."""
+    """The median of `frames` frames; 0 stands for an unknown count. `origin_px` is as in `Shot`."""
 
     counts: np.ndarray
     frames: int

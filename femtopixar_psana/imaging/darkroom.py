@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import InputError
 from ..shot import Shot
 from ..status import Rejected, Status
+from ..thinning import thinned
 from .dark import Dark
 from .signal import crop_signal
 
@@ -43,7 +44,7 @@ def make_dark(shots: Iterable[Shot]) -> Dark:
         )
     if not np.isfinite(counts).all():
         raise InputError("the dark frames hold NaN or infinity; export them as the camera recorded them")
-    checked = images[:: -(-len(images) // FRAMES_CHECKED)]
+    checked = thinned(images, FRAMES_CHECKED)
     if sum(_shows_beam(image, counts) for image in checked) > len(checked) / 4:
         raise InputError("these frames show a bunch; a dark needs a run without beam on the screen")
     return Dark(counts, len(images), next(iter(origins), None))

@@ -32,7 +32,7 @@ RIMS: tuple[Any, ...] = np.s_[:2], np.s_[-2:], np.s_[:, :2], np.s_[:, -2:]
 class Signal:
     """A frame's signal region less its background, cropped, with zeros around it.
 
-    `corner_px` is the frame's row and column at `counts[0, 0]`. `level` is the empty screen's, above the dark.
+    `corner_px` is where `counts[0, 0]` lies on the frame. `level` is the empty screen's, above the dark.
     """
 
     counts: np.ndarray

@@ -1,4 +1,4 @@
-"""The charge, mean energy and energy variance of each time slice, on one time axis."""
+"""A bunch reduced to sums over its time slices, and the time axis that shots are compared on."""
 
 from __future__ import annotations
 
@@ -72,29 +72,3 @@ def choose_time_axis(
 def _ends_fs(shot: Slices) -> np.ndarray:
     share = np.cumsum(shot.sums[0], dtype=float) / shot.sums[0].sum(dtype=float)
     return shot.time_fs[[np.argmax(share >= 0.002), np.argmax(share >= 0.998)]]
-
-
-def resample(shots: Sequence[Slices], time_fs: np.ndarray) -> np.ndarray:
-    """Current (kA), mean energy (MeV) and energy variance (MeV^2), as (shots, 3, bins).
-
-    The running sums are interpolated, which conserves charge and energy at any pixel size.
-    """
-    step_fs = time_fs[1] - time_fs[0]
-    width = max(s.sums.shape[1] for s in shots)
-    running = np.zeros((len(shots), 3, width + 5))
-    for row, s in zip(running, shots):
-        row[:, 2 : 2 + s.sums.shape[1]] = s.sums
-    running = running.cumsum(axis=2)
-    start, pixel = np.array([(s.start_fs, s.fs_per_px) for s in shots]).T[..., None]
-    edges_fs = np.append(time_fs, time_fs[-1] + step_fs) - step_fs / 2
-    position = np.clip((edges_fs - start) / pixel + 0.5, 0, width + 1)[:, None]
-    index = position.astype(int)
-    f = position - index
-    index = index + running.shape[2] * np.arange(3 * len(shots)).reshape(-1, 3, 1)
-    a, b, c, d = (running.ravel()[index + k] for k in range(4))
-    catmull_rom = b + f / 2 * (c - a + f * (2 * a - 5 * b + 4 * c - d + f * (3 * (b - c) + d - a)))
-    charge, first, second = np.diff(catmull_rom, axis=2).transpose(1, 0, 2)
-    filled = charge > 1e-3 * charge.max(axis=1, keepdims=True)
-    divisor = np.where(filled, charge, np.inf)
-    mean = first / divisor
-    return np.stack([charge * filled / step_fs, mean, np.maximum(second / divisor - mean**2, 0)], axis=1)

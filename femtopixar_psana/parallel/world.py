@@ -53,7 +53,14 @@ class World:
 
     def gather(self, value: Value) -> list[Value]:
         """Every rank's value on the root, and nothing on the others."""
-        return (self._met().gather(value) or []) if self._comm else [value]
+        if not self._comm:
+            return [value]
+        from mpi4py.util import pkl5  # MPI's own gather ends at 2 GB, which training crops exceed
+
+        comm = pkl5.Intracomm(self._met())
+        if not self.is_root:
+            comm.send(value, dest=0)
+        return [value, *(comm.recv(source=rank) for rank in range(1, self.size))] if self.is_root else []
 
     def together(self, step: Callable[[], Value]) -> Value:
         """Run a step that is not itself collective. If it meets bad input on any rank, all ranks raise."""

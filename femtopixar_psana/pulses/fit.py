@@ -19,7 +19,6 @@ from ..reference.linear import amplitude_noise
 from ..reference.template import HEAT, LOSS, Template
 from .prior import ENVELOPE_SIGMAS, PulsePrior, unit_pulse
 from .roughness import Roughness
-from .search import Placement
 
 AMPLITUDE, TIME, WIDTH, EXTRA_HEAT = range(4)
 STEPS = 3
@@ -37,6 +36,14 @@ class Gaussians:
     heat_uj: Tensor
     time_fs: Tensor
     log_sigma: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Expected:
+    """What is known of each shot's pulse times before the fit: (shots, pulses), and their covariance."""
+
+    time_fs: Tensor
+    covariance: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +78,11 @@ class PulseFit:
     It works on a pulse's three parts (see `PulsePrior.mixing`), on the bins near the window.
     """
 
-    def __init__(self, prior: PulsePrior, precision: Tensor, template: Template) -> None:
+    def __init__(
+        self, prior: PulsePrior, precision: Tensor, template: Template, width_range: float = WIDTH_RANGE
+    ) -> None:
         self.prior, self.step_fs, time_fs = prior, template.step_fs, template.time_fs
+        self.width_range = width_range
         reach_fs = max(REACH_SIGMAS * prior.sigma_fs, prior.mask_bins * self.step_fs / 2) + self.step_fs
         limits = time_fs.new_tensor([prior.window_fs[0] - reach_fs, prior.window_fs[1] + reach_fs])
         self.near = slice(*torch.searchsorted(time_fs, limits).tolist())
@@ -98,17 +108,15 @@ class PulseFit:
     def __call__(
         self,
         deviations: Tensor,
-        placement: Placement,
+        start: Gaussians,
+        expected: Expected,
         bins: Tensor | None = None,
-        start: Gaussians | None = None,
         steps: int = STEPS,
     ) -> Fit:
-        """`bins` are where the power's error is wanted. `start` replaces the placement's pulses."""
-        log_sigma = self.prior.log_sigma.expand_as(placement.time_fs)
-        start = start or Gaussians(placement.loss_uj, placement.heat_uj, placement.time_fs, log_sigma)
+        """`bins` are where the power's error is wanted."""
         shots, pulses = start.time_fs.shape
         information, times = self.information.repeat(shots, 1, 1), slice(TIME * pulses, WIDTH * pulses)
-        information[:, times, times] = torch.linalg.inv_ex(placement.expected_covariance).inverse
+        information[:, times, times] = torch.linalg.inv_ex(expected.covariance).inverse
         size_uj = torch.hypot(start.loss_uj, self.noise_uj)
         rough = self._roughness(start, size_uj)
         responses = (deviations.flatten(1) @ self.filters)[:, None]
@@ -119,8 +127,8 @@ class PulseFit:
             slopes = self._slopes(gaussians, size_uj)
             filtered = slopes @ self.precision
             overlap = rough.explained(filtered)
-            expected = self._expected_step(gaussians, placement.expected_fs)
-            pull = slopes @ responses.mT - overlap.mT @ seen + information @ expected
+            usual = self._usual_step(gaussians, expected.time_fs)
+            pull = slopes @ responses.mT - overlap.mT @ seen + information @ usual
             root = cholesky_ex(filtered @ slopes.mT - overlap.mT @ overlap + information).L
             step = torch.cholesky_solve(pull, root)
             gaussians = self._advance(gaussians, step.view(shots, 4, pulses), size_uj, start.time_fs)
@@ -129,7 +137,7 @@ class PulseFit:
         parts = (step.mT @ slopes)[:, 0].scatter_add(1, rough.where, rough_gw)
         whole, moved_fs = self._whole(gaussians, rough_gw, rough.where)
         errors = self._errors(rough, slopes, overlap, root, rough.where[:, :0] if bins is None else bins)
-        gain = seen.square().sum((1, 2)) + (pull * step - expected * (information @ expected)).sum((1, 2))
+        gain = seen.square().sum((1, 2)) + (pull * step - usual * (information @ usual)).sum((1, 2))
         log_volume = rough.log_volume + root.diagonal(dim1=1, dim2=2).log().sum(1)
         return Fit(
             gaussians=gaussians,
@@ -201,7 +209,7 @@ class PulseFit:
             slopes[:, parameter, :, HEAT] = slope * (gaussians.heat_uj - gaussians.loss_uj)[..., None]
         return slopes.flatten(3).flatten(1, 2)
 
-    def _expected_step(self, gaussians: Gaussians, expected_fs: Tensor) -> Tensor:
+    def _usual_step(self, gaussians: Gaussians, expected_fs: Tensor) -> Tensor:
         none = torch.zeros_like(gaussians.time_fs)
         steps = [
             none,
@@ -220,7 +228,7 @@ class PulseFit:
             loss_uj=step[:, AMPLITUDE],
             heat_uj=step[:, AMPLITUDE] + size_uj * step[:, EXTRA_HEAT],
             time_fs=time_fs,
-            log_sigma=log_sigma.clamp(centre - WIDTH_RANGE, centre + WIDTH_RANGE).clamp(
+            log_sigma=log_sigma.clamp(centre - self.width_range, centre + self.width_range).clamp(
                 min=log(0.6 * self.step_fs)
             ),
         )

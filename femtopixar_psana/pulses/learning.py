@@ -13,6 +13,7 @@ from ..progress import Progress
 from ..records import concatenate, select
 from ..reference.linear import amplitude_noise
 from ..reference.template import CURRENT, Template
+from ..thinning import thinned
 from .fit import TIME, WIDTH, Fit, Gaussians, PulseFit
 from .prior import FWHM_PER_SIGMA, ROUGHNESS_LENGTHS, PulsePrior, unit_pulse
 from .search import MaskSearch
@@ -70,7 +71,7 @@ class PriorLearner:
         widest_fs = (last - first) / (self.pulses + 2)
         narrowest_fs = min(max(3 * self.template.step_fs, widest_fs / 12), widest_fs)
         widths_fs = torch.linspace(log(narrowest_fs), log(widest_fs), SCAN_WIDTHS).exp().tolist()
-        sample = _thinned(lasing, SCAN_SHOTS)
+        sample = thinned(lasing, SCAN_SHOTS)
         # Spikes alone are no safe start: one wide, spiky pulse explains a pair well enough.
         priors = [
             self._open(fwhm_fs, rough)
@@ -130,7 +131,8 @@ class PriorLearner:
     def _fit(self, prior: PulsePrior, deviations: Tensor) -> Fit:
         search = MaskSearch(prior, self.precision, self.template, LEARNING_GAP_FWHMS)
         fit = PulseFit(prior, self.precision, self.template)
-        return concatenate([fit(batch, search(batch)) for batch in deviations.split(BATCH_SHOTS)])
+        placed = ((batch, search(batch)) for batch in deviations.split(BATCH_SHOTS))
+        return concatenate([fit(batch, found.pulses, found.expected) for batch, found in placed])
 
     def _refined(self, prior: PulsePrior, lasing: Tensor) -> PulsePrior:
         """One round of expectation maximisation, on the shots whose pulses all stand clear of the noise."""
@@ -162,7 +164,7 @@ class PriorLearner:
             typical_uj=float(fit.energy_uj[usual].square().mean().sqrt()),
             learned=True,
         )
-        chosen = _thinned(usual.nonzero()[:, 0], TUNING_SHOTS)
+        chosen = thinned(usual.nonzero()[:, 0], TUNING_SHOTS)
         start = select(fit.whole, chosen)
         return self._tuned(refined, lasing[chosen], replace(start, heat_uj=start.heat_uj / ratio))
 
@@ -185,7 +187,7 @@ class PriorLearner:
         def cost() -> Tensor:
             optimiser.zero_grad()
             evidence = PulseFit(trial(free), self.precision, self.template)(
-                lasing, placement, start=start, steps=1
+                lasing, start, placement.expected, steps=1
             ).evidence
             value = (0.5 * (free - default).square().sum() - evidence.sum()) / len(lasing)
             value.backward()
@@ -209,7 +211,3 @@ def _usual_shots(fit: Fit) -> Tensor:
         )
     offset = (times - times[clear].median(0).values).abs()
     return clear & (offset <= 6.5 * offset[clear].median(0).values + 1e-9).all(1)  # 4.4 sigma
-
-
-def _thinned(rows: Tensor, most: int) -> Tensor:
-    return rows[:: -(-len(rows) // most)]

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..records import concatenate
 from ..reference.template import CURRENT, HEAT, LOSS, Template
+from .fit import Expected, Gaussians
 from .prior import FWHM_PER_SIGMA, PulsePrior, unit_pulse
 from .signature import tap_filters
 
@@ -18,7 +19,7 @@ PRIOR_REACH_SIGMAS = 4.5
 HINT_SIGMAS = 4.0
 UNLEARNED_TOLERANCE = 0.3  # allowing in full for spikes that may not be there would hide weak pulses
 STEP_SIGMAS = 0.4
-SCORES_AT_ONCE = 50_000
+SCORES_AT_ONCE, GPU_SCORES_AT_ONCE = 50_000, 4_000_000
 MAX_HEAT_SCATTER = 0.7  # whatever its scale, lasing never narrows a slice
 GAP_FWHMS = 1.6  # any closer, and a strong pulse of unknown shape would take two masks
 
@@ -28,16 +29,13 @@ class Placement:
     """The best placement for each shot, as (shots, pulses), and what those pulses add to the deviations.
 
     `doubt_uj` is how far other likely placements would change each energy, swapped labels included.
-    `expected_fs` and its covariance are the pulse times that the shot's current alone suggests.
+    `expected` are the pulse times that the shot's current alone suggests.
     """
 
     index: Tensor
-    time_fs: Tensor
-    loss_uj: Tensor
-    heat_uj: Tensor
+    pulses: Gaussians
     doubt_uj: Tensor
-    expected_fs: Tensor
-    expected_covariance: Tensor
+    expected: Expected
     signal: Tensor
 
 
@@ -49,7 +47,7 @@ class MaskSearch:
     ) -> None:
         pulses, time_fs, self.mean_current_ka = prior.pulses, template.time_fs, template.current_ka
         self.grid_fs, self.placements, self.log_prior = _placements(prior, time_fs, gap_fwhms)
-        count = len(self.grid_fs)
+        count, self.log_sigma = len(self.grid_fs), prior.log_sigma
         # One template for each channel, pulse and grid point, as pulses may differ in width.
         shapes = unit_pulse(time_fs, self.grid_fs, prior.log_sigma.exp()[:, None])
         parts = time_fs.new_zeros(2, pulses, count, 3, len(time_fs))
@@ -69,15 +67,21 @@ class MaskSearch:
         self.time_products = (self.times_fs[:, :, None] * self.times_fs[:, None, :]).flatten(1)
         self.least_covariance = torch.eye(pulses).to(gram) * (self.grid_fs[1] - self.grid_fs[0]) ** 2 / 6
 
-    def __call__(self, deviations: Tensor) -> Placement:
-        chunks = deviations.split(max(1, SCORES_AT_ONCE // len(self.placements)))
-        return concatenate([self._place(chunk) for chunk in chunks])
+    def __call__(self, deviations: Tensor, given_fs: Tensor | None = None) -> Placement:
+        """With `given_fs` (shots, pulses), the placement nearest to those times is taken."""
+        at_once = max(
+            1, (SCORES_AT_ONCE if deviations.is_cpu else GPU_SCORES_AT_ONCE) // len(self.placements)
+        )
+        chunks = [slice(first, first + at_once) for first in range(0, len(deviations), at_once)]
+        return concatenate(
+            [self._place(deviations[c], None if given_fs is None else given_fs[c]) for c in chunks]
+        )
 
     def reweighed(self, placement: Placement, deviations: Tensor) -> Placement:
         """The same placement, with the energies that these deviations give."""
         responses = (deviations.flatten(1) @ self.filters).gather(1, self.used[placement.index])
         loss_uj, heat_uj = (self.covariance[placement.index] @ responses[..., None])[..., 0].chunk(2, dim=1)
-        return replace(placement, loss_uj=loss_uj, heat_uj=heat_uj)
+        return replace(placement, pulses=replace(placement.pulses, loss_uj=loss_uj, heat_uj=heat_uj))
 
     def drawn_times(self, deviations: Tensor) -> Tensor:
         """Random pulse times, as likely as each shot's current makes them."""
@@ -88,9 +92,11 @@ class MaskSearch:
         marks = self.marks.T @ (deviations[:, CURRENT] + self.mean_current_ka).T
         return self.log_prior[:, None] + marks[self.placements].sum(1)
 
-    def _place(self, deviations: Tensor) -> Placement:
+    def _place(self, deviations: Tensor, given_fs: Tensor | None) -> Placement:
         shots, pulses = len(deviations), self.placements.shape[1]
-        log_prior = self._log_prior(deviations)
+        log_prior = (
+            self._log_prior(deviations) if given_fs is None else -1e6 * torch.cdist(self.times_fs, given_fs)
+        )
         responses = (self.filters.T @ deviations.flatten(1).T)[self.used]
         amplitudes = self.covariance @ responses
         evidence = 0.5 * (amplitudes * responses).sum(1) + log_prior - self.volume[:, None]
@@ -102,14 +108,13 @@ class MaskSearch:
         products = (chances @ self.time_products).view(shots, pulses, pulses)
         return Placement(
             index=best,
-            time_fs=self.times_fs[best],
-            loss_uj=winner[:, :pulses],
-            heat_uj=winner[:, pulses:],
+            pulses=Gaussians(
+                winner[:, :pulses], winner[:, pulses:], self.times_fs[best], self.log_sigma.expand(shots, -1)
+            ),
             doubt_uj=(_shares(evidence)[:, None] * change).sum(0).sqrt().T,
-            expected_fs=expected_fs,
-            expected_covariance=products
-            - expected_fs[:, :, None] * expected_fs[:, None]
-            + self.least_covariance,
+            expected=Expected(
+                expected_fs, products - expected_fs[:, :, None] * expected_fs[:, None] + self.least_covariance
+            ),
             signal=(winner[:, None] @ self.templates[self.used[best]]).view_as(deviations),
         )
 

@@ -19,7 +19,7 @@ def draw_reference(
 
     A column keeps its charge. Its mean energy rises by `shift_mev`, and its variance falls by
     `narrowing` (MeV^2). Its shape is blended from the columns on either side of the mask, so
-    that strands and halos carry on through.
+    that strands and halos carry on through. Where all is masked, it keeps its own.
     """
     charge = counts.sum(axis=0)
     lit = charge > 1e-3 * charge.max()
@@ -32,8 +32,8 @@ def draw_reference(
     runs, _ = ndimage.label(masked & lit)
     for (run,) in ndimage.find_objects(runs):
         sides = [donors[donors < run.start][-EDGE_COLUMNS:], donors[donors >= run.stop][:EDGE_COLUMNS]]
-        near = np.concatenate(sides)
         for column in range(run.start, run.stop):
+            near = np.concatenate(sides) if len(donors) > 2 * EDGE_COLUMNS else np.array([column])
             standard = (energy_mev - mean[column] - shift_mev[column]) / np.sqrt(
                 max(variance[column] - narrowing[column], least)
             )
@@ -43,6 +43,8 @@ def draw_reference(
                     for d in near
                 ]
             )
-            blend = 1 / np.abs(near - column) @ (shapes / shapes.sum(axis=1, keepdims=True))
-            picture[:, column] = charge[column] * blend / blend.sum()
+            blend = (
+                1 / np.abs(near - column).clip(1) @ (shapes / shapes.sum(axis=1, keepdims=True).clip(1e-9))
+            )
+            picture[:, column] = charge[column] * blend / max(blend.sum(), 1e-9)
     return picture

@@ -22,10 +22,14 @@ class Template:
     energy_mev: Tensor
     variance_mev2: Tensor
     step_fs: float = field(init=False)
+    _moments: Tensor = field(init=False)
 
     def __post_init__(self) -> None:
         # A plain number, so that using it never waits for a GPU.
         object.__setattr__(self, "step_fs", float(self.time_fs[1] - self.time_fs[0]))
+        object.__setattr__(
+            self, "_moments", torch.stack([self.current_ka, self.energy_mev, self.variance_mev2])[None]
+        )
 
     @property
     def core_fs(self) -> tuple[float, float]:
@@ -46,15 +50,8 @@ class Template:
         )
 
     def deviations(self, moments: Tensor) -> Tensor:
-        """Moments (shots, 3, bins) as CURRENT (kA), LOSS (GW) and HEAT, each less the template's.
-
-        LOSS is equation S1 and HEAT equation S2, both against the template. So a pulse adds its
-        own shape to each, whatever the current.
-        """
-        current, energy, variance = moments.unbind(1)
-        loss = current * (self.energy_mev - energy)
-        heat = current**HEAT_EXPONENT * (variance - self.variance_mev2)
-        return self.centred(torch.stack([current - self.current_ka, loss, heat], dim=1))
+        """`lasing_between` the shots and the template, less a shift of each whole bunch in energy."""
+        return self.centred(lasing_between(moments, self._moments))
 
     def centred(self, deviations: Tensor) -> Tensor:
         """Shift the whole bunch in energy until its LOSS sums to zero: beam energy jitters freely."""
@@ -63,6 +60,17 @@ class Template:
         result = deviations.clone()
         result[:, LOSS] -= shift_mev * current
         return result
+
+
+def lasing_between(measured: Tensor, reference: Tensor) -> Tensor:
+    """Two sets of moments (shots, 3, bins) as their difference in CURRENT (kA), LOSS (GW) and HEAT.
+
+    LOSS is equation S1 and HEAT equation S2. A pulse adds its own shape to each, whatever the current.
+    """
+    current = measured[:, CURRENT]
+    return (measured - reference) * torch.stack(
+        [torch.ones_like(current), -current, current**HEAT_EXPONENT], 1
+    )
 
 
 def fit_template(moments: Tensor, time_fs: Tensor) -> Template:

@@ -15,6 +15,7 @@ class UNet(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, bins: int) -> None:
         super().__init__()
+        self.arguments = inputs, outputs, bins
         self.padding = -bins % 2 ** (len(WIDTHS) - 1)
         self.stem = _convolution(inputs, WIDTHS[0])
         self.position = nn.Parameter(torch.zeros(WIDTHS[0], bins + self.padding))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import h5py
@@ -15,6 +15,8 @@ from ..shot import Shot
 from .beam import Beamline, Truth, simulate, simulate_dark
 from .daq import EXPERIMENT, record, streams
 from .xtc2 import run_paths, write_run
+
+RUN_SPACING_S = 86_400
 
 
 def files_of(folder: Path, run: int) -> tuple[Path, Path, Path]:
@@ -28,13 +30,15 @@ def write_simulated_run(
     """`kind` is dark, off or on. Returns the SOURCE."""
     seed = int(np.random.SeedSequence([seed, run]).generate_state(1)[0])
     truths: dict[int, Truth] = {}
+    later = run * RUN_SPACING_S << 32
 
     def with_beam() -> Iterator[Shot]:
         for shot, truth in simulate(beamline, count, seed, lasing=kind == "on"):
-            truths[shot.timestamp] = truth
+            truths[shot.timestamp + later] = truth
             yield shot
 
     shots = simulate_dark(beamline, count, seed) if kind == "dark" else with_beam()
+    shots = (replace(shot, timestamp=shot.timestamp + later) for shot in shots)
     events = record(beamline, progress(shots, f"simulating run {run}", "shot", count))
     write_run(folder, EXPERIMENT, run, streams(beamline), events)
     if truths:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from ..errors import InputError
 
-FORMS = "exp=E,run=N[,dir=D], shmem=TAG, an .xtc2 file or an HDF5 frame file"
+FORMS = "exp=E,run=N[-M][,dir=D], shmem=TAG, an .xtc2 or .xtc file, or an HDF5 frame file"
+MAX_RUNS = 100
 DATA_ROOT = "/sdf/data/lcls/ds"
 # A separator counts only before a key or a psana1 flag, so a folder may hold ":", "," and spaces.
 _SEPARATOR = re.compile(r"(?:\s*[,:]\s*|\s+)(?=\w+\s*=|(?:smd|idx)\s*(?:$|[,:]))")
@@ -18,7 +19,7 @@ _SEPARATOR = re.compile(r"(?:\s*[,:]\s*|\s+)(?=\w+\s*=|(?:smd|idx)\s*(?:$|[,:]))
 @dataclass(frozen=True)
 class RunAddress:
     experiment: str
-    run: int
+    runs: tuple[int, ...]
     folder: Path
 
 
@@ -42,8 +43,30 @@ def parse_source(text: str) -> RunAddress | SharedMemory | Path:
         return SharedMemory(values["shmem"])
     if values.keys() - {"dir"} != {"exp", "run"}:
         raise InputError(f"SOURCE {text!r} is incomplete or mixes forms; give {FORMS}")
-    if not re.fullmatch(r"[0-9]{1,9}", values["run"]):
-        raise InputError(f"run is {values['run']!r} in SOURCE {text!r}; it must be one run number")
     experiment = values["exp"]
     usual = Path(os.environ.get("SIT_PSDM_DATA", DATA_ROOT), experiment[:3], experiment, "xtc")
-    return RunAddress(experiment, int(values["run"]), Path(values.get("dir", usual)).expanduser())
+    return RunAddress(experiment, _runs(values["run"], text), Path(values.get("dir", usual)).expanduser())
+
+
+def anchored(text: str, folder: Path) -> str:
+    """The SOURCE as it would be read in another working folder."""
+    address = parse_source(text)
+    if isinstance(address, RunAddress):
+        return (
+            f"exp={address.experiment},run={','.join(map(str, address.runs))},dir={folder / address.folder}"
+        )
+    return str(folder / address) if isinstance(address, Path) else text
+
+
+def _runs(words: str, text: str) -> tuple[int, ...]:
+    runs: set[int] = set()
+    for item in words.split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,9})\s*(?:[-\u2013]\s*([0-9]{1,9})\s*)?", item)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        runs.update(span[: MAX_RUNS + 1])
+        if not span or len(runs) > MAX_RUNS:
+            raise InputError(
+                f"run is {words!r} in SOURCE {text!r}; it must be like 12, 12-15 or 12,14-15, "
+                f"and at most {MAX_RUNS} runs"
+            )
+    return tuple(sorted(runs))

@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..files.hdf5 import reading
 from ..parallel.world import World
 from ..shot import Shot
-from .source import Request
+from .source import Request, Source, Wanted
 
 BEAM_VALUES = ("fs_per_px", "mev_per_px", "charge_pc")
 MIN_SIDE_PX, MAX_SIDE_PX = 16, 8192
@@ -21,21 +21,21 @@ BLOCK_BYTES = 8 << 20
 MAX_CHUNK_BYTES = 512 << 20
 
 
-class FrameFile:
+class FrameFile(Source):
     """Ranks take blocks of frames in turn."""
 
     def __init__(self, path: Path, world: World, request: Request) -> None:
         self.name, self.files, self.workers, self._rank = str(path), [path], world.size, world.rank
         with reading(path, "frame file") as file:
             self._stored = _checked_frames(file, path)
-            self.count: int | None = min(self._stored, request.max_shots or self._stored)
+            self.count = min(self._stored, request.max_shots or self._stored)
             self.needs_dark = not _is_set(file, "dark_subtracted")
             self.simulated = _is_set(file, "simulated")
             self.read_from = {"camera": "/image"}
             self._values = {"timestamp": np.arange(self._stored)}
             for name in (*BEAM_VALUES, "gem_uj", "timestamp"):
                 if name in request.use:
-                    self._values[name] = np.full(self._stored, _number(name, request.use[name]))
+                    self._values[name] = np.broadcast_to(_number(name, request.use[name]), self._stored)
                     self.read_from[name] = request.use[name]
                 elif name in file:
                     self._values[name], self.read_from[name] = self._per_shot(file[name]), f"/{name}"
@@ -47,7 +47,7 @@ class FrameFile:
             )
         self._values["timestamp"] = self._whole(self._values["timestamp"])
 
-    def shots(self) -> Iterator[Shot]:
+    def shots(self, wanted: Wanted | None = None) -> Iterator[Shot]:
         count = self.count or 0
         with reading(self.files[0], "frame file") as file:
             images = file["image"]
@@ -58,10 +58,14 @@ class FrameFile:
                     -(-block // images.chunks[0]) * images.chunks[0], max(1, MAX_CHUNK_BYTES // frame_bytes)
                 )
             for start in range(self._rank * block, count, self.workers * block):
-                frames = images[start : min(start + block, count)] if images.ndim == 3 else [images[()]]
-                for index, frame in enumerate(frames, start):
-                    values = {name: column[index].item() for name, column in self._values.items()}
-                    yield Shot(frame, dark_subtracted=not self.needs_dark, **values)
+                rows = range(start, min(start + block, count))
+                chosen = [
+                    row for row in rows if wanted is None or wanted(row, int(self._values["timestamp"][row]))
+                ]
+                frames = images[start : rows.stop if chosen else start] if images.ndim == 3 else [images[()]]
+                for row in chosen:
+                    values = {name: column[row].item() for name, column in self._values.items()}
+                    yield Shot(frames[row - start], dark_subtracted=not self.needs_dark, serial=row, **values)
 
     def _per_shot(self, dataset: h5py.Dataset) -> np.ndarray:
         if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind not in "iuf":

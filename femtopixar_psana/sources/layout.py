@@ -29,12 +29,17 @@ def wanted_detectors(request: Request) -> set[str]:
     return names | {"epics"} | (set() if request.frames_only else {"timing"})
 
 
-def choose_layout(detectors: Collection[str], pvs: Collection[str], request: Request) -> dict[str, str]:
+def choose_layout(
+    detectors: Collection[str],
+    pvs: Collection[str],
+    request: Request,
+    usual_names: Mapping[str, tuple[str, ...]],
+) -> dict[str, str]:
     """For each quantity that the run has: a detector's name, a PV's name, or the user's number."""
     if unknown := sorted(request.use.keys() - set(KEYS)):
         raise InputError(f"--use {unknown[0]} does not apply to a psana run; these do: {', '.join(KEYS)}")
     layout = {}
-    for role, names in DETECTOR_NAMES.items():
+    for role, names in usual_names.items():
         if request.frames_only and role != "camera":
             continue
         wanted = (request.use[role],) if role in request.use else names

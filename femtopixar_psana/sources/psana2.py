@@ -11,100 +11,148 @@ from typing import Any
 from unittest.mock import patch
 
 from ..errors import InputError
+from ..imaging.dark import Dark
 from ..parallel.world import World
 from ..shot import Shot
 from .address import RunAddress, SharedMemory
+from .events import EventReader
 from .layout import wanted_detectors
-from .psana2_events import EventReader
+from .psana2_daq import Psana2Daq
 from .psana_import import closing_receives, import_psana
-from .source import Request
-from .xtc2_files import survey_file, survey_run
+from .source import Request, Source, Wanted
+from .xtc2_files import RunFiles, survey_file, survey_run
 
 ENGINE_FROM_RANKS = 4  # psana's engine keeps two ranks for itself
 ENGINE_BATCH_EVENTS = 16  # with psana's 1000, one worker gets all of a short run
 
 
-class Psana2Source:
+class Psana2Source(Source):
     """From four ranks up, psana's MPI engine shares out a run. Below that, each rank reads its own stripe."""
 
-    needs_dark = True
+    _run: Any
+    _reader: EventReader
 
     def __init__(
         self, name: str, address: RunAddress | SharedMemory | Path, world: World, request: Request
     ) -> None:
-        self.name, self._world, self._request = name, world, request
+        self.name, self.workers, self._address, self._world, self._request = (
+            name,
+            world.size,
+            address,
+            world,
+            request,
+        )
         engine = isinstance(address, RunAddress) and world.size >= ENGINE_FROM_RANKS
-        self.workers = world.size
-        self.files: list[Path] = []
-        self.count: int | None = None
-        self._share: tuple[int | None, ...] = (None,)  # the arguments of islice
         os.environ.setdefault("PS_BD_CHUNKSIZE", str(1 << 20))  # a frame at a time stays in the cache
+        os.environ.setdefault(
+            "PS_SMD_CHUNKSIZE", str(4 << 20)
+        )  # else memory grows with the index, up to 256 MB
         self._psana = world.together(lambda: import_psana(engine))
         self._engine = engine and self._psana.mode == "mpi"  # an earlier source may have settled that
-        if isinstance(address, RunAddress):
-            self._open_run(address)
-        elif isinstance(address, Path):
-            self._open_file(address)
-        else:
-            self._open_shared_memory(address)
-        self._run: Any = next(self._data_source.runs(), None)
-        self._reader = world.together(self._make_reader)
+        if self._engine:
+            self.workers -= 1 + int(os.environ.get("PS_EB_NODES", 1))
+        self._survey = survey = world.from_root(self._surveyed)
+        self.count, self.repeated, self.fault, self.live = (
+            survey.count,
+            survey.repeated,
+            survey.fault,
+            survey.count is None,
+        )
+        self.files, self.later_fault = survey.files, survey.later_fault
+        self._open(None)
+        self.runs = address.runs if isinstance(address, RunAddress) else [self._run.runnum]
         self.read_from, self.simulated = self._reader.layout, self._reader.simulated
 
-    def shots(self) -> Iterator[Shot]:
-        events = islice(self._run.events(), *self._share)
-        with closing_receives(self._run.comms) if self._engine else nullcontext():
-            yield from map(self._reader, events)
-
-    def _open_run(self, address: RunAddress) -> None:
+    def shots(self, wanted: Wanted | None = None) -> Iterator[Shot]:
         world, limit = self._world, self._request.max_shots
-        run = world.from_root(lambda: survey_run(address, limit, self._wanted_streams))
-        self.files, self.count = run.files, run.count
-        options: dict[str, Any] = {"max_events": limit or 0}
+        if isinstance(self._address, RunAddress):
+            if wanted:
+                self._open(wanted)  # psana takes a filter only when it opens a run
+            with closing_receives(self._run.comms) if self._engine else nullcontext():
+                yield from map(self._reader, islice(self._run.events(), limit if self.live else None))
+            return
+        # Without an index, every rank reads it all. Shared memory hands each event to one rank.
+        share = (
+            (limit and len(range(world.rank, limit, world.size)),)
+            if self.live
+            else (world.rank, self.count, world.size)
+        )
+        for event in islice(self._events(), *share):
+            if wanted is None or wanted(event.timestamp, event.timestamp):
+                yield self._reader(event)
+
+    def facility_dark(self) -> Dark | None:
+        return Psana2Daq(self._run).facility_dark(self.read_from["camera"], self.runs)
+
+    def _surveyed(self) -> RunFiles:
+        if isinstance(self._address, RunAddress):
+            return survey_run(self._address, self._request, self._wanted_streams)
+        return (
+            survey_file(self._address, self._request)
+            if isinstance(self._address, Path)
+            else RunFiles([], [], None)
+        )
+
+    def _events(self) -> Iterator[Any]:
+        yield from self._run.events()
+        for run in self._runs if self.live and self._request.live else ():
+            self._run = run
+            self._reader = self._make_reader()
+            yield from self._run.events()
+
+    def _open(self, wanted: Wanted | None) -> None:
+        address = self._address
+        if isinstance(address, RunAddress):
+            # psana would ask SLAC's logbook which streams there are, even for a local folder.
+            base = self._psana.psexp.ds_base.DataSourceBase
+            with patch.object(
+                base, "_get_file_info_from_db", return_value={"xtc_files": self._survey.streams}
+            ):
+                self._connect(
+                    exp=address.experiment,
+                    run=address.runs[0],
+                    dir=str(address.folder),
+                    **self._sharing(wanted),
+                )
+        elif isinstance(address, Path):
+            self._connect(files=str(address))
+        else:
+            try:
+                self._connect(shmem=address.tag)
+            except AssertionError:
+                raise InputError(f"no shared-memory server answers to the tag {address.tag}") from None
+        self._run = next(self._runs, None)
+        self._reader = self._world.together(self._make_reader)
+
+    def _connect(self, **options: Any) -> None:
+        self._data_source = self._psana.DataSource(skip_calib_load="all", log_level="ERROR", **options)
+        self._runs = self._data_source.runs()
+
+    def _sharing(self, wanted: Wanted | None) -> dict[str, Any]:
+        """The options that pick this rank's events by the index, so that it reads no others."""
+        rank, size = (0, 1) if self._engine else (self._world.rank, self._world.size)
+        numbers, since = count(), self._survey.recent_from
+
+        def chosen(index_run: Any) -> Iterator[Any]:
+            # psana calls this anew for each piece of the index, so the counter lives outside.
+            for event in index_run.events():
+                time = event.timestamp
+                if time >= since and (wanted is None or wanted(time, time)) and next(numbers) % size == rank:
+                    yield event
+
+        limited = self.fault or self._request.max_shots
+        options: dict[str, Any] = {"max_events": (self.count or 0) if limited else 0, "live": self.live}
         if self._engine:
             os.environ["PS_SRV_NODES"] = "0"  # no rank is needed for psana's small-data writer
             options["batch_size"] = ENGINE_BATCH_EVENTS
-        else:
-            numbers = count()
-
-            def stripe(index_run: Any) -> Iterator[Any]:
-                # psana calls this anew for each piece of the index, so the counter lives outside.
-                return (event for event in index_run.events() if next(numbers) % world.size == world.rank)
-
-            if world.size > 1:
-                options["smd_callback"] = stripe
-        # psana would ask SLAC's logbook which streams there are, even for a local folder.
-        base = self._psana.psexp.ds_base.DataSourceBase
-        with patch.object(base, "_get_file_info_from_db", return_value={"xtc_files": run.streams}):
-            self._open(exp=address.experiment, run=address.run, dir=str(address.folder), **options)
-        if self._engine:
-            self.workers -= 1 + int(os.environ.get("PS_EB_NODES", 1))
-
-    def _open_file(self, path: Path) -> None:
-        run = self._world.from_root(lambda: survey_file(path, self._request.max_shots))
-        self.files, self.count = run.files, run.count
-        # Without an index, every rank reads it all.
-        self._share = self._world.rank, run.count, self._world.size
-        self._open(files=str(path))
-
-    def _open_shared_memory(self, address: SharedMemory) -> None:
-        """Each rank is a client of its own, until the run ends."""
-        limit = self._request.max_shots
-        self._share = (limit and len(range(self._world.rank, limit, self._world.size)),)
-        try:
-            self._open(shmem=address.tag)
-        except AssertionError:
-            raise InputError(f"no shared-memory server answers to the tag {address.tag}") from None
-
-    def _open(self, **options: Any) -> None:
-        self._data_source = self._psana.DataSource(skip_calib_load="all", log_level="ERROR", **options)
+        return options | ({"smd_callback": chosen} if wanted or since or size > 1 else {})
 
     def _make_reader(self) -> EventReader:
         if self._run is None:
             raise InputError(f"{self.name} holds no run")
         # psana keeps one object for each detector name, which an earlier run may have given another type.
         self._psana.detector.detector_impl.DetectorImpl._registry.clear()
-        return EventReader(self._run, self._request)
+        return EventReader(Psana2Daq(self._run), self._request)
 
     def _wanted_streams(self, indexes: list[Path]) -> list[Path]:
         """A run's other streams can hold far more bytes than ours."""

@@ -2,42 +2,91 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol
 
-from ..errors import InputError
+from ..imaging.dark import Dark
 from ..shot import Shot
+
+Wanted = Callable[[int, int], bool]  # asked with an event's serial and timestamp, before its frame is read
+RUN_BITS = 56  # from here up, serials of different runs differ even where their timestamps do not
 
 
 @dataclass(frozen=True)
 class Request:
-    """`use` overrides detectors and calibration. With `frames_only`, beam data are not needed."""
+    """`use` overrides detectors and calibration. With `frames_only`, beam data are not needed.
+
+    With `sound_part`, a run that is cut short is read as far as it goes. With `live`, one that is still
+    being written is followed from its latest events on, and shared memory from run to run.
+    """
 
     max_shots: int | None = None
     frames_only: bool = False
     use: Mapping[str, str] = field(default_factory=dict)
+    sound_part: bool = False
+    live: bool = False
 
 
-class Source(Protocol):
+class Source(ABC):
     """Opened on all ranks together. Which rank gets which event is the source's business alone."""
 
     name: str
-    files: list[Path]
-    count: int | None  # the events that all ranks together will get, where known
-    workers: int  # the ranks that share them
-    needs_dark: bool
-    simulated: bool
+    workers: int  # the ranks that share the events
     read_from: dict[str, str]  # the detector, PV or value behind each quantity
+    count: int | None = None  # the events that all ranks together will get, where known
+    files: Sequence[Path] = ()  # none if the events cannot be read again
+    runs: Sequence[int] = ()
+    repeated: frozenset[int] = frozenset()  # serials that several events share
+    fault: str | None = None  # why it ends before the run does
+    later_fault: str | None = None  # damage that is known to lie beyond the events asked for
+    needs_dark = True
+    simulated = False
+    psana1 = False
+    live = False
 
-    def shots(self) -> Iterator[Shot]:
+    @abstractmethod
+    def shots(self, wanted: Wanted | None = None) -> Iterator[Shot]:
         """This rank's share. Every rank must run it to its end, once."""
 
+    def facility_dark(self) -> Dark | None:
+        """The dark that `xtcavDark` made for this run, if there is one."""
+        return None
 
-def require_all(source: Source, seen: int) -> None:
-    """psana may end quietly on a damaged run."""
-    if source.count is not None and seen < source.count:
-        raise InputError(
-            f"only {seen} of the {source.count} events of {source.name} could be read; it is damaged"
+    def shortfall(self, seen: int) -> str | None:
+        """What is wrong if all ranks together saw so many events. psana may end quietly on a damaged run."""
+        if self.count is not None and seen < self.count:
+            return f"only {seen} of the {self.count} events of {self.name} could be read; it is damaged"
+        return self.fault
+
+
+class Series(Source):
+    """Several runs, one after the other."""
+
+    def __init__(self, name: str, parts: Sequence[Source]) -> None:
+        self.name, self._parts, self.workers = name, parts, parts[0].workers
+        self.read_from = {
+            key: " or ".join(dict.fromkeys(part.read_from.get(key, "none") for part in parts))
+            for key in dict.fromkeys(key for part in parts for key in part.read_from)
+        }
+        self.count = sum(part.count or 0 for part in parts)
+        self.files = [path for part in parts for path in part.files]
+        self.runs = [run for part in parts for run in part.runs]
+        self.repeated = frozenset(
+            serial ^ number << RUN_BITS for number, part in enumerate(parts) for serial in part.repeated
         )
+        self.fault = "; ".join(part.fault for part in parts if part.fault) or None
+        self.simulated = any(part.simulated for part in parts)
+
+    def shots(self, wanted: Wanted | None = None) -> Iterator[Shot]:
+        for number, part in enumerate(self._parts):
+            yield from _marked(part, number << RUN_BITS, wanted)
+
+    def facility_dark(self) -> Dark | None:
+        return self._parts[0].facility_dark()
+
+
+def _marked(part: Source, mark: int, wanted: Wanted | None) -> Iterator[Shot]:
+    for shot in part.shots(wanted and (lambda serial, time: wanted(serial ^ mark, time))):
+        yield replace(shot, serial=shot.serial ^ mark)

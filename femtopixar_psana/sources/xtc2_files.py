@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import glob
-import struct
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,22 +12,29 @@ import numpy as np
 
 from ..errors import InputError
 from .address import RunAddress
+from .datagrams import ends_with, walk
+from .source import Request
 
-# A datagram starts with its time, a word that holds its kind, 8 bytes we skip, and its extent.
-_HEADER = struct.Struct("<QI8xI")
-_BEFORE_EXTENT = 12
 _CONFIGURE, _END_RUN, _EVENTS = 2, 5, (11, 12)
-_TAIL_BYTES = 1 << 16
 MAX_PATH_CHARS = 200  # psana cuts longer ones short
+RECENT_EVENTS = 1000
+UNFINISHED = ".inprogress"
 
 
 @dataclass(frozen=True)
 class RunFiles:
-    """`streams` names the first data file of each stream to read; `count` is its events."""
+    """`streams` names the first data file of each stream to read. The rest is as in `Source`.
+
+    A run that is being written has no `count`, and is read from the timestamp `recent_from` on.
+    """
 
     streams: list[str]
     files: list[Path]
-    count: int
+    count: int | None
+    repeated: frozenset[int] = frozenset()
+    fault: str | None = None
+    later_fault: str | None = None
+    recent_from: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,80 +44,87 @@ class _Walk:
     end_run: int | None
 
 
-def survey_file(path: Path, max_shots: int | None) -> RunFiles:
+def survey_file(path: Path, request: Request) -> RunFiles:
     _check_start(path)
-    walk = _walk(path, max_shots)
-    count = len(walk.events)
-    if walk.end_run is None and count != max_shots:
-        raise _cut_short(path, count)
-    return RunFiles([path.name], [path], count)
+    found = _walk(path, request.max_shots)
+    return _sound_part(
+        [path.name],
+        [path],
+        [found],
+        [found] * (found.end_run is None and len(found.events) != request.max_shots),
+        request,
+    )
 
 
-def survey_run(
-    address: RunAddress, max_shots: int | None, choose: Callable[[list[Path]], list[Path]]
-) -> RunFiles:
+def survey_run(address: RunAddress, request: Request, choose: Callable[[list[Path]], list[Path]]) -> RunFiles:
     """`choose` picks, from the index files, those of the streams to read."""
-    stem = glob.escape(f"{address.experiment}-r{address.run:04d}")
-    indexes = sorted((address.folder / "smalldata").glob(f"{stem}-s*-c000.smd.xtc2"))
-    if not indexes or any(address.folder.rglob(f"{stem}-s*.inprogress")):
-        raise InputError(_why_missing(address, stem))
+    stem = glob.escape(f"{address.experiment}-r{address.runs[0]:04d}")
+    indexes = sorted((address.folder / "smalldata").glob(f"{stem}-s*-c000.smd.xtc2*"))
+    indexes = [index for index in indexes if index.suffix in (".xtc2", UNFINISHED)]
+    being_written = any(address.folder.rglob(f"{stem}-s*{UNFINISHED}"))
+    if not indexes or (being_written and not request.live):
+        raise InputError(_why_missing(address, stem, being_written))
     for index in indexes:
         _check_start(index)
-    files = [*indexes, *address.folder.glob(f"{stem}-s*.xtc2")]
-    streams, walks, cut = [], [], []
-    for index in choose(indexes):
-        first = address.folder / index.name.replace(".smd.xtc2", ".xtc2")
-        _check_start(first)
-        chunks = sorted(address.folder.glob(glob.escape(first.name).replace("-c000.", "-c*.")))
-        walk = _walk(index)
-        if walk.end_run is None:
-            cut.append(walk)
-        elif not _ends_at(chunks[-1], walk.end_run):
-            cut.append(_Walk(chunks[-1], np.concatenate([_walk(chunk).events for chunk in chunks]), None))
-        streams.append(first.name)
-        walks.append(walk)
-    events = np.unique(np.concatenate([walk.events for walk in walks]))
-    if cut:
-        worst = min(cut, key=lambda walk: walk.events.max(initial=0))
-        whole = int(np.searchsorted(events, worst.events.max(initial=0), side="right"))
-        if max_shots is None or max_shots > whole:
-            raise _cut_short(worst.path, whole)
-    return RunFiles(streams, files, min(len(events), max_shots or len(events)))
+    walks = [_walk(index) for index in choose(indexes)]
+    streams = [found.path.name.split(".smd.")[0] + ".xtc2" for found in walks]
+    if being_written:
+        latest = walks[0].events[-RECENT_EVENTS:]
+        return RunFiles(streams, [], None, recent_from=int(latest[0]) if len(latest) else 0)
+    cut = []
+    for found, stream in zip(walks, streams):
+        _check_start(address.folder / stream)
+        chunks = sorted(address.folder.glob(glob.escape(stream).replace("-c000.", "-c*.")))
+        if found.end_run is None or not ends_with(chunks[-1], found.end_run):
+            data = _Walk(chunks[-1], np.concatenate([_walk(chunk).events for chunk in chunks]), None)
+            cut.append(found if found.end_run is None and len(found.events) <= len(data.events) else data)
+    return _sound_part(
+        streams, [*indexes, *sorted(address.folder.glob(f"{stem}-s*.xtc2"))], walks, cut, request
+    )
 
 
-def _why_missing(address: RunAddress, stem: str) -> str:
-    run, folder = f"run {address.run} of {address.experiment}", address.folder
+def _sound_part(
+    streams: list[str], files: list[Path], walks: list[_Walk], cut: list[_Walk], request: Request
+) -> RunFiles:
+    # psana makes an event of each datagram that repeats a timestamp within its stream.
+    events = np.unique(np.concatenate([found.events for found in walks]))
+    copies = np.ones(len(events), np.int32)
+    for found in walks:
+        np.maximum(
+            copies,
+            np.bincount(events.searchsorted(found.events), minlength=len(events)),
+            out=copies,
+            casting="unsafe",
+        )
+    repeated, fault = frozenset(events[copies > 1].tolist()), None
+    worst = min(cut, key=lambda found: found.events.max(initial=0), default=None)
+    sound = (
+        len(events) if worst is None else int(events.searchsorted(worst.events.max(initial=0), side="right"))
+    )
+    count = int(copies[:sound].sum())
+    if worst is not None:
+        fault = f"{worst.path} is cut short after event {count}" + (
+            f" (timestamp {events[sound - 1]})" if count else ""
+        )
+    if request.max_shots and request.max_shots <= count:
+        return RunFiles(streams, files, request.max_shots, repeated, later_fault=fault)
+    if fault and not (request.sound_part and count):
+        raise InputError(
+            f"{fault}; restore the file" + f", or read those with --max-shots {count}" * bool(count)
+        )
+    return RunFiles(streams, files, count, repeated, fault)
+
+
+def _why_missing(address: RunAddress, stem: str, being_written: bool) -> str:
+    run, folder = f"run {address.runs[0]} of {address.experiment}", address.folder
     if not folder.is_dir():
         return f"there is no folder {folder} for {run}; check exp=, or name the folder with dir="
-    if any(folder.rglob(f"{stem}-s*.inprogress")):
+    if being_written:
         return f"{run} is still being written to {folder}; try again when it is whole"
     if any(folder.glob(f"{stem}-s*.xtc2")):
         return f"{run} has no index in {folder / 'smalldata'}; restore it, or give the .xtc2 file as SOURCE"
-    if any(folder.glob("*.xtc")):
-        return (
-            f"{folder} holds psana1 data (.xtc), which cannot be read yet; export the frames to a frame file"
-        )
-    present = sorted({path.name.rsplit("-s", 1)[0] for path in folder.glob("*-r*-s*.xtc2")})
+    present = sorted({path.name.rsplit("-s", 1)[0] for path in folder.glob("*-r*-s*.xtc*")})
     return f"{run} is not in {folder}; the last runs there are: {', '.join(present[-8:]) or 'none'}"
-
-
-def _cut_short(path: Path, whole: int) -> InputError:
-    rest = f", or read those with --max-shots {whole}" if whole else ""
-    return InputError(f"{path} is cut short after event {whole}; restore the file{rest}")
-
-
-def _headers(path: Path) -> Iterator[tuple[int, int]]:
-    """The time and kind of each whole datagram."""
-    left = path.stat().st_size
-    with path.open("rb") as file:
-        while left >= _HEADER.size:
-            timestamp, word, extent = _HEADER.unpack(file.read(_HEADER.size))
-            size = _BEFORE_EXTENT + extent
-            if not _HEADER.size <= size <= left:
-                return
-            yield timestamp, word >> 24 & 0xF
-            file.seek(size - _HEADER.size, 1)
-            left -= size
 
 
 def _check_start(path: Path) -> None:
@@ -121,7 +134,7 @@ def _check_start(path: Path) -> None:
         raise InputError(
             f"psana cannot open paths of over {MAX_PATH_CHARS} characters, as {path} is; link its folder"
         )
-    if next(_headers(path), (0, None))[1] != _CONFIGURE:
+    if next(walk(path), (0, None))[1] != _CONFIGURE:
         raise InputError(
             f"{path} does not start as an xtc2 file does; it is damaged, or another kind of file"
         )
@@ -129,7 +142,7 @@ def _check_start(path: Path) -> None:
 
 def _walk(path: Path, most: int | None = None) -> _Walk:
     events, end_run = array("Q"), None
-    for timestamp, kind in _headers(path):
+    for timestamp, kind, _ in walk(path):
         if kind in _EVENTS:
             events.append(timestamp)
             end_run = None
@@ -138,9 +151,3 @@ def _walk(path: Path, most: int | None = None) -> _Walk:
         elif kind == _END_RUN:
             end_run = timestamp
     return _Walk(path, np.array(events, np.uint64), end_run)
-
-
-def _ends_at(path: Path, timestamp: int) -> bool:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
-        return struct.pack("<Q", timestamp) in file.read()

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ..pulses.fit import Fit, PulseFit
-from ..pulses.prior import PulsePrior
-from ..pulses.probes import make_probes
-from ..pulses.search import MaskSearch, Placement
-from ..reference.inpainter import Inpainter, mask_bins
-from ..reference.linear import fill
+from ...pulses.fit import Fit, PulseFit
+from ...pulses.prior import PulsePrior
+from ...pulses.probes import make_probes
+from ...pulses.search import MaskSearch, Placement
+from ...reference.inpainter import Inpainter, mask_bins
+from ...reference.linear import fill
 
 WIDTH_PASSES = 2  # a guessed width gives the roughness a wrong envelope, so the fit starts over from its own
 
@@ -44,11 +44,11 @@ class Estimator:
         self.probes = make_probes(self.template, inpainter.precision, prior)
 
     @torch.no_grad()
-    def __call__(self, deviations: Tensor) -> Estimate:
+    def __call__(self, deviations: Tensor, masks_fs: Tensor | None = None) -> Estimate:
         # The masks are placed in double precision, before the network runs: its rounding, which
         # varies with batch and device, can never tip a choice.
-        placement = self.search(deviations)
-        masked_bins = mask_bins(placement.time_fs, self.template.time_fs, self.prior.mask_bins)
+        placement = self.search(deviations, masks_fs)
+        masked_bins = mask_bins(placement.pulses.time_fs, self.template.time_fs, self.prior.mask_bins)
         # Tails outside the masks would pull the reference down, so the context goes without them.
         context = self.template.centred(deviations - placement.signal)
         inpainting = self.inpainter.prepare(context, masked_bins)
@@ -56,10 +56,10 @@ class Estimator:
         measured = context + placement.signal
         corrected = measured - correction
         placement = self.search.reweighed(placement, corrected)
-        start = None
+        start = placement.pulses
         for _ in range(0 if self.prior.learned else WIDTH_PASSES):
-            start = self.fit(corrected, placement, start=start).whole
-        fit = self.fit(corrected, placement, masked_bins, start)
+            start = self.fit(corrected, start, placement.expected).whole
+        fit = self.fit(corrected, start, placement.expected, masked_bins)
         leftover = measured - fit.signal
         inpainted = fill(leftover, masked_bins, self.inpainter.precision) + correction
         return Estimate(placement, masked_bins, inpainting.mask[:, 0], measured, inpainted, fit, leftover)

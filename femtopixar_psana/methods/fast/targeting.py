@@ -5,58 +5,56 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
-from ..errors import InputError
-from ..progress import Progress
-from ..pulses.learning import MIN_MASK_BINS, PriorLearner
-from ..pulses.prior import PulsePrior
-from ..records import concatenate
-from ..reference.inpainter import Inpainter
-from ..reference.template import Template
+from ...errors import InputError
+from ...progress import Progress
+from ...pulses.learning import MIN_MASK_BINS, PriorLearner
+from ...pulses.prior import PulsePrior
+from ...records import concatenate
+from ...reference.inpainter import Inpainter
+from ...reference.template import Template
+from ..model import Model
+from ..outline import UsualOutline
+from ..sample import Sample
+from ..selection import choose_lasing
+from ..settings import TrainSettings
 from .estimator import Estimate, Estimator
-from .limits import CURRENT_TERMS, fit_limits, outline
-from .model import Model
-from .selection import Sample, by_reason
-from .settings import TrainSettings
+from .limits import fit_limits
+from .model import FastModel
 
-MOST_LASING_SHOTS = 1500
 BATCH_SHOTS = 128
 
 
-def retarget_model(model: Model, lasing: Sample, settings: TrainSettings, progress: Progress) -> Model:
+def retargetable(model: Model) -> FastModel:
+    if not isinstance(model, FastModel):
+        raise InputError(
+            f"only a fast model learns where the pulses are, and this is a {model.method} one; train again"
+        )
+    return model
+
+
+def retarget_model(model: Model, lasing: Sample, settings: TrainSettings, progress: Progress) -> FastModel:
     """The same network, with the pulses of another lasing run."""
-    inpainter, usual = model.inpainter, (model.limits.outline_centre, model.limits.outline_tolerance)
-    deviations = lasing_deviations(lasing, inpainter.template, usual)
+    model = retargetable(model)
+    inpainter, usual = model.inpainter, model.limits.usual
+    _, deviations = choose_lasing(lasing, inpainter.template, usual)
     prior = learn_prior(inpainter.template, inpainter.precision, deviations, settings, progress)
     changed = {name: getattr(settings, name) for name in ("pulses", "mask_fs", "window_fs")}
     info = model.info | {"settings": model.info["settings"] | changed}
     return replace(finish_model(inpainter, prior, deviations, model.held_out, usual, info), dark=model.dark)
 
 
-def lasing_deviations(lasing: Sample, template: Template, usual: tuple[Tensor, Tensor]) -> Tensor:
-    """Shots from all along the run, without those whose current is unlike the training set's."""
-    if not lasing.slices:
-        raise InputError(f"the lasing run has no usable shot (left out: {by_reason(lasing.left_out)})")
-    count = len(lasing.slices)
-    spread_out = lasing.taken(np.arange(0, count, -(-count // MOST_LASING_SHOTS)))
-    deviations = template.deviations(spread_out.moments(template.time_fs.numpy()))
-    centre, tolerance = usual
-    familiar = ((outline(template, deviations) - centre).abs() <= tolerance)[:, CURRENT_TERMS].all(1)
-    if 2 * familiar.sum() < len(familiar):
-        raise InputError(
-            "most bunches of the lasing run differ from the lasing-off ones in charge, length or skew; "
-            "use runs of one set-up"
-        )
-    return deviations[familiar]
-
-
 def learn_prior(
     template: Template, precision: Tensor, lasing: Tensor | None, settings: TrainSettings, progress: Progress
 ) -> PulsePrior:
+    check_masks(template, settings)
     learner = PriorLearner(template, precision, settings.pulses, settings.mask_fs, settings.window_fs)
-    first, last = learner.widest_window_fs
+    return learner.without_lasing() if lasing is None else learner.from_lasing(lasing, progress)
+
+
+def check_masks(template: Template, settings: TrainSettings) -> None:
+    first, last = settings.window_fs or template.core_fs
     if first < template.time_fs[0] or last > template.time_fs[-1]:
         raise InputError(
             f"--window-fs is {first:g} to {last:g}; it must lie on the time axis, "
@@ -73,7 +71,6 @@ def learn_prior(
             f"{settings.pulses} masks of {settings.mask_fs:g} fs would cover the whole bunch; "
             "lower --mask-fs or --pulses"
         )
-    return learner.without_lasing() if lasing is None else learner.from_lasing(lasing, progress)
 
 
 def finish_model(
@@ -81,9 +78,9 @@ def finish_model(
     prior: PulsePrior,
     lasing: Tensor | None,
     held_out: Tensor,
-    usual: tuple[Tensor, Tensor],
+    usual: UsualOutline,
     info: dict[str, Any],
-) -> Model:
+) -> FastModel:
     """Set the limits and measure the noise floor, on held-out shots and with the search running."""
     if lasing is not None:
         prior = _pinned(inpainter, prior, lasing)
@@ -92,7 +89,7 @@ def finish_model(
     energy_uj, responses = estimate.fit.energy_uj, estimator.probes(estimate.leftover)
     limits = fit_limits(usual, info["training_shots"], responses, energy_uj / estimate.fit.energy_err_uj)
     floor_uj = energy_uj.square().mean(0).sqrt().tolist() if info["validation_shots"] else None
-    return Model(inpainter, prior, limits, held_out, info=info | {"noise_floor_uj": floor_uj})
+    return FastModel(None, info | {"noise_floor_uj": floor_uj}, inpainter, prior, limits, held_out)
 
 
 def _pinned(inpainter: Inpainter, prior: PulsePrior, lasing: Tensor) -> PulsePrior:

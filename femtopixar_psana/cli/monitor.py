@@ -1,0 +1,101 @@
+"""`femtopixar monitor`: serves the page, and keeps a feed running behind it."""
+
+from __future__ import annotations
+
+import multiprocessing
+import signal
+import threading
+import time
+from argparse import Namespace
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from ..analyzer import Analyzer
+from ..errors import InputError
+from ..files.model import load_model
+from ..monitor.board import Board
+from ..monitor.feed import Batch, paced, run_feed
+from ..monitor.server import make_server
+from ..parallel.devices import choose_device
+from ..parallel.world import World
+from ..sources.address import SharedMemory, parse_source
+from .common import choose_dark, resolve_folders, source_from
+
+STALL_SECONDS = 15.0  # psana's client hangs when its server exits, and only a new client finds the next
+RETRY_SECONDS = 1.0
+
+
+def run(options: Namespace, world: World) -> None:
+    world.on_root(lambda: _monitor(options))
+
+
+def _monitor(options: Namespace) -> None:
+    shared = isinstance(parse_source(options.source), SharedMemory)
+    if not options.model.is_dir():
+        load_model(options.model)  # so that a bad one ends the command, even while no server answers
+    board = Board(options.source)
+    server = make_server(board, options.host, options.port)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    print(f"Watch at http://{options.host}:{server.server_address[1]}/ and stop with Ctrl-C.", flush=True)
+    with suppress(KeyboardInterrupt):
+        while True:
+            shots, problem = _follow(options, board, STALL_SECONDS if shared else None)
+            if problem and not (shared or shots):
+                raise InputError(problem)
+            board.remark(
+                f"{problem[0].upper()}{problem[1:]}."
+                if problem
+                else "Waiting for the DAQ."
+                if shared
+                else "The run has ended."
+            )
+            while not shared:
+                signal.pause()
+            time.sleep(RETRY_SECONDS)
+
+
+def _follow(options: Namespace, board: Board, patience: float | None) -> tuple[int, str]:
+    """Run one feed until it ends or stalls. Returns its shots, and what went wrong."""
+    context, shots, problem = multiprocessing.get_context("spawn"), 0, ""
+    messages, sink = context.Pipe()
+    feed = context.Process(target=_feed, args=(options, sink), daemon=True)
+    feed.start()
+    sink.close()
+    try:
+        wait = None  # the first message says that the imports are done, however long they took
+        while messages.poll(wait):
+            message, wait = messages.recv(), patience
+            if isinstance(message, Batch):
+                board.post(message)
+                shots += len(message.rows)
+            elif isinstance(message, bool):
+                board.mark_simulated(message)
+            else:
+                problem = message
+    except (EOFError, OSError):
+        feed.join()
+        problem = problem or (f"the analysis stopped with exit code {feed.exitcode}" if feed.exitcode else "")
+    finally:
+        feed.kill()
+        feed.join()
+        messages.close()
+    return shots, problem
+
+
+def _feed(options: Namespace, sink: Connection) -> None:
+    """Sends `Batch`es, whether the data are simulated, or as text what is wrong."""
+    sink.send("")
+    try:
+        source = source_from(options.source, options, World(), live=True, sound_part=True)
+        resolve_folders(options, [source])
+        model = load_model(options.model)
+        analyzer = Analyzer(
+            model, choose_dark(options, [source], model.dark), choose_device(options.device, 0)
+        )
+        sink.send(source.simulated)
+        run_feed(analyzer, source.shots() if source.live else paced(source.shots(), options.replay_hz), sink)
+        sink.send(source.fault or "")
+    except (InputError, OSError) as error:
+        with suppress(OSError):
+            sink.send(str(error))

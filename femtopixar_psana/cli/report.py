@@ -1,0 +1,24 @@
+"""`femtopixar report`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from ..files.loading import load
+from ..parallel.world import World
+from ..views.report import report_page
+from ..views.verdict import judge
+from .common import claimed_output
+
+
+def run(options: Namespace, world: World) -> None:
+    result = world.together(lambda: load(options.result))
+    with claimed_output(options, world, [], more_inputs=[options.result]) as output:
+
+        def finish() -> None:
+            page = report_page(result)
+            with output.draft() as draft:
+                draft.write_text(page, "utf-8", "replace")
+            print(f"Wrote {output.path}. {judge(result).headline}.")
+
+        world.on_root(finish)

@@ -1,0 +1,1 @@
+"""The benchmarks of the paper, for any method and any runs."""

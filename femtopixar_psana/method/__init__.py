@@ -1,1 +1,0 @@
-"""The default method: its training, and its estimate for a batch of shots."""

@@ -1,0 +1,1 @@
+"""The default method: a U-Net along time, a joint mask search, and a fit under the noise model."""

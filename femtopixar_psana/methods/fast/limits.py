@@ -1,0 +1,52 @@
+"""Which shots a model can vouch for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ...pulses.probes import Probes
+from ...reference.template import Template
+from ...status import Status
+from ..columns import detection_threshold
+from ..outline import SPREAD, UsualOutline, doubt_of
+
+PEAK_SIGMAS = 5.5
+BAND_SIGMAS = 2.0
+STRAY_SHARE = 0.15  # of the pulses' energy; less than this is their own misfit
+
+
+@dataclass(frozen=True, eq=False)
+class Limits:
+    """Set on lasing-off shots. They apply to what is left of a shot once its pulses are taken out."""
+
+    usual: UsualOutline
+    peak_sigmas: float
+    band_sigmas: float
+    detection_sigmas: float
+
+    def status(self, template: Template, probes: Probes, leftover: Tensor, energy_uj: Tensor) -> Tensor:
+        strays, responses = self.usual.strays(template, leftover), probes(leftover)
+        own_misfit = STRAY_SHARE * energy_uj.abs().sum(1, keepdim=True) / probes.uj_per_sigma
+        lases = (responses[:, 2] > own_misfit.clamp(min=self.peak_sigmas)).any(1) | (strays[:, SPREAD] > 1)
+        restless = _band(responses) > (own_misfit.mean(1) / 2).clamp(min=self.band_sigmas)
+        status = torch.where(restless | (strays[:, SPREAD] < -1), Status.UNFAMILIAR_BUNCH, Status.OK)
+        status = torch.where(lases, Status.UNMASKED_LASING, status)
+        return torch.where((strays[:, :SPREAD].abs() > 1).any(1), Status.UNFAMILIAR_BUNCH, status)
+
+
+def fit_limits(usual: UsualOutline, shots: int, held_responses: Tensor, held_significance: Tensor) -> Limits:
+    """From so many training shots, and held-out ones analysed with the search running."""
+    doubt = doubt_of(shots)
+    return Limits(
+        usual,
+        peak_sigmas=doubt * max(PEAK_SIGMAS, 1.4 * float(held_responses[:, 2].amax(1).quantile(0.99))),
+        band_sigmas=doubt * max(BAND_SIGMAS, 1.4 * float(_band(held_responses).quantile(0.99))),
+        detection_sigmas=detection_threshold(held_significance, doubt),
+    )
+
+
+def _band(responses: Tensor) -> Tensor:
+    return responses[:, :2].square().mean((1, 2)).sqrt()

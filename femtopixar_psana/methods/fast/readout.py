@@ -1,0 +1,47 @@
+"""Turns an estimate into the numbers and the status that users get."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ...pulses.prior import FWHM_PER_SIGMA, unit_pulse
+from ...reference.template import LOSS
+from ..columns import nearest_pulse_sums, pulse_columns, with_status
+from .estimator import Estimate, Estimator
+from .limits import Limits
+
+IMAGING_ERROR = 0.02  # of a pulse's energy: the electrons that lost most are too faint to be seen
+
+
+def read_out(estimator: Estimator, estimate: Estimate, limits: Limits) -> dict[str, Tensor]:
+    """The result's columns for a batch, pulses in order of time."""
+    template, fit = estimator.template, estimate.fit
+    sigma_fs = fit.whole.log_sigma.exp()
+    shapes = unit_pulse(template.time_fs, fit.whole.time_fs, sigma_fs)
+    # Charge that lasing moves along a chirp hides part of its loss from equation S1.
+    (chirp,) = torch.gradient(template.moments(estimate.leftover)[:, LOSS], spacing=template.step_fs, dim=1)
+    gains = (1 + fit.shear_fs_per_mev[..., None] * chirp[:, None]).clamp(0.5, 2)
+    pulse_gain, gain = (shapes * gains).sum(2) / shapes.sum(2), (shapes * gains).sum(1) / shapes.sum(1)
+    energy_uj = pulse_gain * fit.energy_uj
+    covariance = fit.energy_covariance * pulse_gain[:, :, None] * pulse_gain[:, None, :]
+    covariance = covariance + torch.diag_embed((IMAGING_ERROR * energy_uj) ** 2)
+    error_uj = torch.maximum(covariance.diagonal(dim1=1, dim2=2).sqrt(), estimate.placement.doubt_uj)
+    s1_power_gw = (estimate.measured - estimate.inpainted)[:, LOSS] * estimate.mask
+    per_pulse = {
+        "pulse_energy_uj": energy_uj,
+        "pulse_energy_err_uj": error_uj,
+        "pulse_s1_energy_uj": nearest_pulse_sums(
+            s1_power_gw, template.time_fs, template.step_fs, fit.gaussians.time_fs
+        ),
+        "pulse_time_fs": fit.whole.time_fs,
+        "pulse_fwhm_fs": FWHM_PER_SIGMA * sigma_fs,
+    }
+    columns = pulse_columns(per_pulse, covariance) | {
+        "power_gw": fit.signal[:, LOSS] * gain * estimate.mask,
+        "power_err_gw": torch.zeros_like(gain).scatter(1, estimate.masked_bins, fit.power_err_gw) * gain,
+        "s1_power_gw": s1_power_gw,
+        "pulse_count": (fit.energy_uj > limits.detection_sigmas * fit.energy_err_uj).sum(1),
+    }
+    status = limits.status(template, estimator.probes, estimate.leftover, energy_uj)
+    return with_status(columns, status, limits.detection_sigmas)

@@ -1,0 +1,1 @@
+"""The network and search of the femto-PIXAR paper, with its own numbers."""

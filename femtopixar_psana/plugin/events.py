@@ -1,0 +1,94 @@
+"""Analyses the events of a psana loop that the user runs."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Union
+
+import numpy as np
+
+from ..analyzer import Analyzer
+from ..columns import COLUMNS
+from ..errors import InputError
+from ..files.by_run import file_for_runs
+from ..files.dark import load_dark
+from ..files.model import load_model
+from ..imaging.dark import Dark
+from ..methods.model import Model
+from ..parallel.devices import claim
+from ..shot import Shot
+from ..sources.events import Daq, EventReader
+from ..sources.psana1 import Psana1Daq
+from ..sources.psana2_daq import Psana2Daq
+from ..sources.source import Request
+
+PathLike = Union[str, "os.PathLike[str]"]
+Values = dict[str, Any]
+
+
+class EventAnalyzer:
+    """`run` is psana2's run. With psana1, make the DataSource first; `run` is then its number, or None.
+
+    `model` and `dark` may be files, or folders to look in by run number. `use` is as `--use`. Whatever
+    the whole run lacks raises `InputError` here. It sets torch and OpenCV to one thread.
+    """
+
+    def __init__(
+        self,
+        model: Model | PathLike,
+        run: Any = None,
+        dark: Dark | PathLike | None = None,
+        use: Mapping[str, object] | None = None,
+        device: str = "cpu",
+    ) -> None:
+        psana2 = hasattr(run, "detnames")
+        daq: Daq = Psana2Daq(run) if psana2 else Psana1Daq()
+        runs = [] if run is None else [int(run.runnum if psana2 else run)]
+        self.read = EventReader(daq, Request(use={key: str(value) for key, value in (use or {}).items()}))
+        if not isinstance(model, Model):
+            model = load_model(file_for_runs(Path(model), runs, "model"))
+        if dark is not None and not isinstance(dark, Dark):
+            dark = load_dark(file_for_runs(Path(dark), runs, "dark"))
+        dark = dark or model.dark or daq.facility_dark(self.read.layout["camera"], runs)
+        if dark is None:
+            raise InputError(
+                "the model holds no dark, and xtcavDark made none for this run; pass one as dark="
+            )
+        self.analyzer = Analyzer(model, dark, device)
+        self.time_fs = self.analyzer.time_fs
+        claim(self.analyzer.device)
+
+    def __call__(self, event: Any) -> Values:
+        """The result's columns for the event that the loop is at."""
+        return as_values(self.analyzer.analyze([self.read(event)])[0])
+
+    def batched(
+        self,
+        events: Iterable[Any],
+        also: Callable[[Any], Mapping[str, Any]] | None = None,
+        size: int | None = None,
+    ) -> Iterator[tuple[Any, Values]]:
+        """Each event with its columns, in order, and several times as fast.
+
+        psana has moved on by the time that an event comes back, and EPICS then gives later values. So read
+        PVs in `also`, which is called while psana is at the event. What it returns joins the columns.
+        """
+        waiting: deque[tuple[Any, Values]] = deque()
+
+        def shots() -> Iterator[Shot]:
+            for event in events:
+                waiting.append((event, dict(also(event)) if also else {}))
+                yield self.read(event)
+
+        for rows in self.analyzer.batches(shots(), size):
+            for row in rows:
+                event, more = waiting.popleft()
+                yield event, as_values(row) | more
+
+
+def as_values(row: np.void) -> Values:
+    """Copies, as psana's small-data writer makes none."""
+    return {column.name: row[column.name].copy() for column in COLUMNS}

@@ -1,0 +1,101 @@
+"""The paper's Fig. 2: a column for each shot."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from textwrap import fill
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ..analyzer import Analyzer
+from ..inspection import Inspection, Reference
+from ..pulses.prior import FWHM_PER_SIGMA, unit_pulse
+from ..shot import Shot
+from ..status import ADVICE, Rejected, Status
+from .plots import panels, say_empty
+
+
+def draw_shots(analyzer: Analyzer, shots: Mapping[str, Shot]) -> Figure:
+    """`shots` are by their titles."""
+    figure, axes = panels(4, len(shots))
+    figure.set_size_inches(5 * len(shots), 11.5)
+    for column, (title, shot) in zip(axes.T, shots.items()):
+        try:
+            inspection = analyzer.inspect(shot)
+        except Rejected as rejected:
+            status = rejected.status
+            _draw_frame(column, shot)
+        else:
+            status, reference = Status(inspection.row["status"]), inspection.reference()
+            _draw_images(column[:3], reference)
+            _draw_power(column[3], inspection)
+            column[3].set_xlim(column[0].get_xlim())
+        if status:
+            title += f"\nFLAGGED {status.label}:\n{fill(ADVICE[status], 55)}"
+        column[0].set_title(title, color="firebrick" if status else "black", fontsize="medium")
+    return figure
+
+
+def _draw_frame(axes: Sequence[Axes], shot: Shot) -> None:
+    if shot.image is None:
+        say_empty(axes[0], "no frame")
+    else:
+        drawn = axes[0].imshow(shot.image, origin="lower", aspect="auto")
+        axes[0].set(xlabel="camera column", ylabel="camera row")
+        axes[0].figure.colorbar(drawn, label="raw frame (counts)")
+    for ax in axes[1:]:
+        ax.set_visible(False)
+
+
+def _draw_images(axes: Sequence[Axes], reference: Reference) -> None:
+    measured, time_fs, energy_mev = reference.measured, reference.time_fs, reference.energy_mev
+    peak, rows, columns = measured.max(), energy_mev[measured.any(1)], time_fs[measured.any(0)]
+    light, change = (
+        {"cmap": "viridis", "vmin": 0, "vmax": peak},
+        {"cmap": "RdBu_r", "vmin": -peak / 3, "vmax": peak / 3},
+    )
+    images = (
+        ("measured (counts)", measured, light),
+        ("lasing-off reference", reference.lasing_off, light),
+        ("measured less reference", measured - reference.lasing_off, change),
+    )
+    for ax, (name, image, colours) in zip(axes, images):
+        ax.figure.colorbar(ax.pcolormesh(time_fs, energy_mev, image, **colours), label=name)
+        ax.set(xlabel="time (fs)", ylabel="electron energy (MeV)", xlim=columns[[0, -1]], ylim=rows[[0, -1]])
+    axes[0].fill_between(
+        time_fs,
+        0,
+        1,
+        reference.masked,
+        transform=axes[0].get_xaxis_transform(),
+        facecolor="#ffffff20",
+        edgecolor="white",
+    )
+
+
+def _draw_power(ax: Axes, inspection: Inspection) -> None:
+    time_fs, row = inspection.time_fs, inspection.row
+    power, error = row["power_gw"], row["power_err_gw"]
+    centres_fs, widths_fs = (torch.tensor(row[name].copy()) for name in ("pulse_time_fs", "pulse_fwhm_fs"))
+    gaussians = unit_pulse(torch.from_numpy(time_fs), centres_fs, widths_fs / FWHM_PER_SIGMA).numpy()
+    ax.plot(
+        time_fs,
+        np.where(error > 0, row["s1_power_gw"], np.nan),
+        ".",
+        color="grey",
+        markersize=3,
+        label="equation S1",
+    )
+    ax.plot(time_fs, power, label="best estimate")
+    ax.fill_between(time_fs, power - error, power + error, alpha=0.3, label="1 sigma")
+    ax.plot(time_fs, row["pulse_energy_uj"] @ gaussians, "--", color="C1", linewidth=1, label="Gaussians")
+    energies = ", ".join(
+        f"{e:.1f} ± {s:.1f}" for e, s in zip(row["pulse_energy_uj"], row["pulse_energy_err_uj"])
+    )
+    delay = f", {row['delay_fs']:.1f} fs apart" if row["pulse_count"] >= 2 else ""
+    ax.set(xlabel="time (fs)", ylabel="X-ray power (GW)")
+    ax.set_title(f"{'not to be trusted: ' if row['status'] else ''}{energies} µJ{delay}", fontsize="medium")
+    ax.legend(loc="upper left", fontsize="x-small")
