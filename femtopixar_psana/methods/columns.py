@@ -13,7 +13,7 @@ FALSE_ALARM_RATE = 0.01
 
 def nearest_pulse_sums(power_gw: Tensor, time_fs: Tensor, step_fs: float, pulse_fs: Tensor) -> Tensor:
     """A profile's energy, shared out so that each bin goes to the nearest of the pulses (shots, pulses)."""
-    nearest = (time_fs - pulse_fs[..., None]).abs().argmin(1)
+    nearest = (time_fs - pulse_fs[..., None]).abs().min(1).indices  # argmin is far slower
     return torch.zeros_like(pulse_fs).scatter_add(1, nearest, power_gw) * step_fs
 
 

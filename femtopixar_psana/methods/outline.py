@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..reference.template import CURRENT, HEAT, LOSS, Template
+from ..reference.template import CURRENT, Template
 
 OUTLINE_SIGMAS = 4.5
 CURRENT_TERMS = slice(3)  # the columns of `outline` that lasing leaves alone
@@ -31,15 +31,14 @@ class UsualOutline:
 
 def outline(template: Template, deviations: Tensor) -> Tensor:
     """Six numbers: log charge, log length, skew, two chirp terms and spread."""
-    current = (deviations[:, CURRENT] + template.current_ka).clamp(min=0)
-    charge = current.sum(1)
-    u = template.time_fs / (template.current_ka @ template.time_fs**2 / template.current_ka.sum()).sqrt()
-    length = (current @ u**2 / charge).sqrt()
-    variance_mev2 = template.current_ka @ template.variance_mev2 / template.current_ka.sum()
-    chirps = [deviations[:, LOSS] @ shape / charge / variance_mev2.sqrt() for shape in (u, u**2)]
-    spread = deviations[:, HEAT] @ template.current_ka ** (1 / 3) / charge / variance_mev2
-    return torch.stack(
-        [charge.log(), length.log(), current @ u**3 / charge / length**3, *chirps, spread], dim=1
+    channels = deviations.transpose(0, 1).clone()
+    channels[CURRENT].add_(template.current_ka).clamp_(min=0)
+    sums = channels @ template.outline_weights
+    charge = sums[CURRENT, :, :1]
+    current, loss, heat = sums / charge
+    length = current[:, 2:3].sqrt()
+    return torch.cat(
+        [charge.log(), length.log(), current[:, 3:] / length**3, loss[:, 1:3], heat[:, :1]], dim=1
     )
 
 

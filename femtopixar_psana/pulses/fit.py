@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 from torch.linalg import cholesky_ex, solve_triangular
 
-from ..reference.linear import amplitude_noise
+from ..reference.linear import amplitude_noise, gaussian, solve_factored
 from ..reference.template import HEAT, LOSS, Template
-from .prior import ENVELOPE_SIGMAS, PulsePrior, unit_pulse
+from .prior import ENVELOPE_SIGMAS, ROOT_TWO_PI, PulsePrior, unit_pulse
 from .roughness import Roughness
 
 AMPLITUDE, TIME, WIDTH, EXTRA_HEAT = range(4)
@@ -48,20 +48,18 @@ class Expected:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """The posterior of a batch. `covariance` is of the Gaussians, as (shots, 4, pulses, 4, pulses).
+    """The posterior of a batch.
 
     `whole` has the energy, centroid and rms width of each pulse with its roughness.
     `power_err_gw` is on the bins that were asked for.
     """
 
     gaussians: Gaussians
-    covariance: Tensor
     whole: Gaussians
     energy_covariance: Tensor
     shear_fs_per_mev: Tensor
     power_err_gw: Tensor
     signal: Tensor  # what the pulses add to the deviations
-    evidence: Tensor  # log odds against no lasing
 
     @property
     def energy_uj(self) -> Tensor:
@@ -70,6 +68,31 @@ class Fit:
     @property
     def energy_err_uj(self) -> Tensor:
         return self.energy_covariance.diagonal(dim1=1, dim2=2).sqrt()
+
+
+@dataclass(frozen=True, eq=False)
+class JudgedFit(Fit):
+    """What learning needs besides. `covariance` is of the Gaussians, as (shots, 4, pulses, 4, pulses)."""
+
+    covariance: Tensor
+    evidence: Tensor  # log odds against no lasing
+
+
+@dataclass(frozen=True, eq=False)
+class _Solution:
+    """The last Gauss-Newton step, and what it was solved from."""
+
+    gaussians: Gaussians
+    rough: Roughness
+    rough_gw: Tensor
+    slopes: Tensor
+    overlap: Tensor
+    root: Tensor
+    step: Tensor
+    seen: Tensor
+    pull: Tensor
+    usual: Tensor
+    information: Tensor
 
 
 class PulseFit:
@@ -82,7 +105,8 @@ class PulseFit:
         self, prior: PulsePrior, precision: Tensor, template: Template, width_range: float = WIDTH_RANGE
     ) -> None:
         self.prior, self.step_fs, time_fs = prior, template.step_fs, template.time_fs
-        self.width_range = width_range
+        self.sigma_fs, self.most_log_sigma = prior.log_sigma.exp(), prior.log_sigma + width_range
+        self.least_log_sigma = (prior.log_sigma - width_range).clamp(min=log(0.6 * self.step_fs))
         reach_fs = max(REACH_SIGMAS * prior.sigma_fs, prior.mask_bins * self.step_fs / 2) + self.step_fs
         limits = time_fs.new_tensor([prior.window_fs[0] - reach_fs, prior.window_fs[1] + reach_fs])
         self.near = slice(*torch.searchsorted(time_fs, limits).tolist())
@@ -102,20 +126,46 @@ class PulseFit:
             each / prior.log_sigma_scatter**2,
             each / prior.heat_scatter**2,
         )
+        # How each pulse's energy follows from the roughness, and from the parameters.
+        member = torch.eye(3 * prior.pulses).to(time_fs).repeat_interleave(self.mask_bins, dim=0)
+        self.energy_sums = self.step_fs * member[:, LOSS * prior.pulses : HEAT * prior.pulses]
+        self.amplitudes = torch.eye(4 * prior.pulses, prior.pulses).to(time_fs)
         self.rough_information = torch.linalg.inv(prior.roughness_covariance(time_fs[: self.mask_bins]))
         self.log_normaliser = 0.5 * prior.pulses * torch.logdet(self.rough_information).sum()
 
-    def __call__(
-        self,
-        deviations: Tensor,
-        start: Gaussians,
-        expected: Expected,
-        bins: Tensor | None = None,
-        steps: int = STEPS,
-    ) -> Fit:
+    def __call__(self, deviations: Tensor, start: Gaussians, expected: Expected, bins: Tensor) -> Fit:
         """`bins` are where the power's error is wanted."""
+        return self._posterior(self._solved(deviations, start, expected, STEPS), bins)
+
+    def pulses(
+        self, deviations: Tensor, start: Gaussians, expected: Expected, steps: int = STEPS
+    ) -> Gaussians:
+        """`Fit.whole` alone."""
+        found = self._solved(deviations, start, expected, steps)
+        return self._whole(found.gaussians, found.rough_gw, found.rough.where)[0]
+
+    def judged(
+        self, deviations: Tensor, start: Gaussians, expected: Expected, steps: int = STEPS
+    ) -> JudgedFit:
+        s, count = self._solved(deviations, start, expected, steps), self.prior.pulses
+        gain = s.seen.square().sum((1, 2)) + (s.pull * s.step - s.usual * (s.information @ s.usual)).sum(
+            (1, 2)
+        )
+        log_volume = s.rough.log_volume() + s.root.diagonal(dim1=1, dim2=2).log().sum(1)
+        return JudgedFit(
+            **vars(self._posterior(s, s.rough.where[:, :0])),
+            covariance=solve_factored(s.root, torch.eye(4 * count).to(s.root)).reshape(
+                -1, 4, count, 4, count
+            ),
+            evidence=0.5 * (gain + torch.logdet(s.information)) - log_volume + self.log_normaliser,
+        )
+
+    def _solved(self, deviations: Tensor, start: Gaussians, expected: Expected, steps: int) -> _Solution:
         shots, pulses = start.time_fs.shape
-        information, times = self.information.repeat(shots, 1, 1), slice(TIME * pulses, WIDTH * pulses)
+        information, times = (
+            self.information.expand(shots, -1, -1).clone(),
+            slice(TIME * pulses, WIDTH * pulses),
+        )
         information[:, times, times] = torch.linalg.inv_ex(expected.covariance).inverse
         size_uj = torch.hypot(start.loss_uj, self.noise_uj)
         rough = self._roughness(start, size_uj)
@@ -130,26 +180,25 @@ class PulseFit:
             usual = self._usual_step(gaussians, expected.time_fs)
             pull = slopes @ responses.mT - overlap.mT @ seen + information @ usual
             root = cholesky_ex(filtered @ slopes.mT - overlap.mT @ overlap + information).L
-            step = torch.cholesky_solve(pull, root)
+            step = solve_factored(root, pull)
             gaussians = self._advance(gaussians, step.view(shots, 4, pulses), size_uj, start.time_fs)
-
         rough_gw = rough.values(seen - overlap @ step)
-        parts = (step.mT @ slopes)[:, 0].scatter_add(1, rough.where, rough_gw)
-        whole, moved_fs = self._whole(gaussians, rough_gw, rough.where)
-        errors = self._errors(rough, slopes, overlap, root, rough.where[:, :0] if bins is None else bins)
-        gain = seen.square().sum((1, 2)) + (pull * step - usual * (information @ usual)).sum((1, 2))
-        log_volume = rough.log_volume + root.diagonal(dim1=1, dim2=2).log().sum(1)
+        return _Solution(
+            gaussians, rough, rough_gw, slopes, overlap, root, step, seen, pull, usual, information
+        )
+
+    def _posterior(self, s: _Solution, bins: Tensor) -> Fit:
+        parts = (s.step.mT @ s.slopes)[:, 0].scatter_add(1, s.rough.where, s.rough_gw)
+        whole, moved_fs = self._whole(s.gaussians, s.rough_gw, s.rough.where)
+        errors, pulses = self._errors(s.rough, s.slopes, s.overlap, s.root, bins), self.prior.pulses
+        of_energy, of_power = errors.split([pulses, errors.shape[2] - pulses], dim=2)
         return Fit(
-            gaussians=gaussians,
-            covariance=torch.cholesky_solve(torch.eye(4 * pulses).to(root), root).reshape(
-                shots, 4, pulses, 4, pulses
-            ),
+            gaussians=s.gaussians,
             whole=whole,
-            energy_covariance=errors[..., :pulses].mT @ errors[..., :pulses],
+            energy_covariance=of_energy.mT @ of_energy,
             shear_fs_per_mev=self.prior.shear_fs_per_mev - self.prior.current_per_gw * moved_fs,
-            power_err_gw=errors[..., pulses:].square().sum(1).sqrt(),
-            signal=(parts @ self.mixing.T).view_as(deviations),
-            evidence=0.5 * (gain + torch.logdet(information)) - log_volume + self.log_normaliser,
+            power_err_gw=of_power.square().sum(1).sqrt(),
+            signal=(parts @ self.mixing.T).unflatten(1, (3, -1)),
         )
 
     def _roughness(self, start: Gaussians, size_uj: Tensor) -> Roughness:
@@ -186,10 +235,8 @@ class PulseFit:
         """A column for each energy, then for the power in each bin. Their products are covariances."""
         shots, pulses = len(bins), self.prior.pulses
         power_at = (bins - self.near.start).clamp(0, len(self.time_fs) - 1) + LOSS * len(self.time_fs)
-        member = torch.eye(3 * pulses).to(root).repeat_interleave(self.mask_bins, dim=0)
-        sums = self.step_fs * member[:, LOSS * pulses : HEAT * pulses].expand(shots, -1, -1)
+        sums, amplitudes = self.energy_sums.expand(shots, -1, -1), self.amplitudes.expand(shots, -1, -1)
         of_roughness = rough.whiten(torch.cat([sums, rough.where[:, :, None] == power_at[:, None, :]], dim=2))
-        amplitudes = torch.eye(4 * pulses, pulses).to(root).expand(shots, -1, -1)
         direct = torch.cat(
             [amplitudes, slopes.gather(2, power_at[:, None].expand(-1, 4 * pulses, -1))], dim=2
         )
@@ -198,16 +245,18 @@ class PulseFit:
 
     def _slopes(self, gaussians: Gaussians, size_uj: Tensor) -> Tensor:
         """How the three parts change with each parameter: (shots, 4 * pulses, 3 * bins)."""
-        sigma_fs = gaussians.log_sigma.exp()
-        shape = unit_pulse(self.time_fs, gaussians.time_fs, sigma_fs)
-        x = (self.time_fs - gaussians.time_fs[..., None]) / sigma_fs[..., None]
-        slopes = shape.new_zeros(len(shape), 4, shape.shape[1], 3, shape.shape[2])
-        slopes[:, AMPLITUDE, :, LOSS] = shape
-        slopes[:, EXTRA_HEAT, :, HEAT] = shape * size_uj[..., None]
-        for parameter, slope in ((TIME, shape * x / sigma_fs[..., None]), (WIDTH, shape * (x * x - 1))):
-            slopes[:, parameter, :, LOSS] = slope * gaussians.loss_uj[..., None]
-            slopes[:, parameter, :, HEAT] = slope * (gaussians.heat_uj - gaussians.loss_uj)[..., None]
-        return slopes.flatten(3).flatten(1, 2)
+        narrowness = (-gaussians.log_sigma).exp()[..., None]
+        x = (self.time_fs - gaussians.time_fs[..., None]) * narrowness
+        shape, none = gaussian(x) * (narrowness / ROOT_TWO_PI), torch.zeros_like(size_uj)
+        curves = torch.stack([shape, shape * x * narrowness, shape * (x * x - 1), shape], dim=1)
+        loss_uj, extra_uj = gaussians.loss_uj, gaussians.heat_uj - gaussians.loss_uj
+        # For each parameter, the height of its curve in the three parts.
+        heights = [none, none + 1, none, *(none, loss_uj, extra_uj) * 2, none, none, size_uj]
+        return (
+            (torch.stack(heights, dim=1).unflatten(1, (4, 3)).mT[..., None] * curves[:, :, :, None])
+            .flatten(3)
+            .flatten(1, 2)
+        )
 
     def _usual_step(self, gaussians: Gaussians, expected_fs: Tensor) -> Tensor:
         none = torch.zeros_like(gaussians.time_fs)
@@ -220,15 +269,12 @@ class PulseFit:
         return torch.cat(steps, dim=1)[..., None]
 
     def _advance(self, gaussians: Gaussians, step: Tensor, size_uj: Tensor, mask_fs: Tensor) -> Gaussians:
-        centre = self.prior.log_sigma
-        # A pulse stays in its mask; else a missing one drifts onto its neighbour to share its energy.
-        time_fs = (gaussians.time_fs + step[:, TIME]).clamp(mask_fs - centre.exp(), mask_fs + centre.exp())
-        log_sigma = gaussians.log_sigma + step[:, WIDTH].clamp(-MAX_WIDTH_STEP, MAX_WIDTH_STEP)
+        loss_uj, time_step, width_step, extra_heat = step.unbind(1)
+        log_sigma = gaussians.log_sigma + width_step.clamp(-MAX_WIDTH_STEP, MAX_WIDTH_STEP)
         return Gaussians(
-            loss_uj=step[:, AMPLITUDE],
-            heat_uj=step[:, AMPLITUDE] + size_uj * step[:, EXTRA_HEAT],
-            time_fs=time_fs,
-            log_sigma=log_sigma.clamp(centre - self.width_range, centre + self.width_range).clamp(
-                min=log(0.6 * self.step_fs)
-            ),
+            loss_uj=loss_uj,
+            heat_uj=loss_uj + size_uj * extra_heat,
+            # A pulse stays in its mask; else a missing one drifts onto its neighbour to share its energy.
+            time_fs=(gaussians.time_fs + time_step).clamp(mask_fs - self.sigma_fs, mask_fs + self.sigma_fs),
+            log_sigma=log_sigma.clamp(self.least_log_sigma, self.most_log_sigma),
         )

@@ -14,7 +14,7 @@ from ..records import concatenate, select
 from ..reference.linear import amplitude_noise
 from ..reference.template import CURRENT, Template
 from ..thinning import thinned
-from .fit import TIME, WIDTH, Fit, Gaussians, PulseFit
+from .fit import TIME, WIDTH, Fit, Gaussians, JudgedFit, PulseFit
 from .prior import FWHM_PER_SIGMA, ROUGHNESS_LENGTHS, PulsePrior, unit_pulse
 from .search import MaskSearch
 from .signature import TAPS_SIGMAS, learn_signature
@@ -128,11 +128,11 @@ class PriorLearner:
             learned=False,
         )
 
-    def _fit(self, prior: PulsePrior, deviations: Tensor) -> Fit:
+    def _fit(self, prior: PulsePrior, deviations: Tensor) -> JudgedFit:
         search = MaskSearch(prior, self.precision, self.template, LEARNING_GAP_FWHMS)
         fit = PulseFit(prior, self.precision, self.template)
         placed = ((batch, search(batch)) for batch in deviations.split(BATCH_SHOTS))
-        return concatenate([fit(batch, found.pulses, found.expected) for batch, found in placed])
+        return concatenate([fit.judged(batch, found.pulses, found.expected) for batch, found in placed])
 
     def _refined(self, prior: PulsePrior, lasing: Tensor) -> PulsePrior:
         """One round of expectation maximisation, on the shots whose pulses all stand clear of the noise."""
@@ -186,9 +186,11 @@ class PriorLearner:
 
         def cost() -> Tensor:
             optimiser.zero_grad()
-            evidence = PulseFit(trial(free), self.precision, self.template)(
-                lasing, start, placement.expected, steps=1
-            ).evidence
+            evidence = (
+                PulseFit(trial(free), self.precision, self.template)
+                .judged(lasing, start, placement.expected, steps=1)
+                .evidence
+            )
             value = (0.5 * (free - default).square().sum() - evidence.sum()) / len(lasing)
             value.backward()
             return value

@@ -72,9 +72,9 @@ class PlainFit:
         deviations = profile[:, None] * (torch.arange(3, device=profile.device) == LOSS)[:, None]
         expected = Expected(start_fs, self.fit.prior.time_covariance.expand(len(profile), -1, -1))
         start = Gaussians(0 * start_fs, 0 * start_fs, start_fs, sigma_fs.log())
-        shapes = self.fit(deviations, start, expected, steps=STEPS).gaussians
+        shapes = self.fit.pulses(deviations, start, expected, STEPS)
         # From zero energy, a step fits the energies alone. So they match the shapes even at a bound.
         still = replace(shapes, loss_uj=start.loss_uj, heat_uj=start.heat_uj)
         return replace(
-            shapes, loss_uj=self.fit(deviations, still, expected, steps=1).gaussians.loss_uj * peak_gw
+            shapes, loss_uj=self.fit.pulses(deviations, still, expected, steps=1).loss_uj * peak_gw
         )

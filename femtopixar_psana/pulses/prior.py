@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import log, sqrt
+from math import log, pi, sqrt
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from ..reference.linear import gaussian
 from ..reference.template import Template
 
 FWHM_PER_SIGMA = sqrt(8 * log(2))
+ROOT_TWO_PI = sqrt(2 * pi)
 ROUGHNESS_LENGTHS = (1.0, 0.4, 0.15, 1e-3)  # in pulse sigmas; the last is single bins
 ENVELOPE_SIGMAS = 1.25
 
@@ -72,4 +73,4 @@ class PulsePrior:
 def unit_pulse(time_fs: Tensor, centre_fs: Tensor, sigma_fs: Tensor) -> Tensor:
     """The power in GW of a Gaussian pulse of 1 uJ; time is the last axis."""
     sigma_fs = sigma_fs[..., None]
-    return gaussian((time_fs - centre_fs[..., None]) / sigma_fs) / (sqrt(2 * torch.pi) * sigma_fs)
+    return gaussian((time_fs - centre_fs[..., None]) / sigma_fs) / (ROOT_TWO_PI * sigma_fs)

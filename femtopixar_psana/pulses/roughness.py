@@ -6,8 +6,6 @@ import torch
 from torch import Tensor
 from torch.linalg import cholesky_ex, solve_triangular
 
-from ..reference.linear import submatrices
-
 
 class Roughness:
     """For one batch. Its values are in GW, flattened over (3 parts, pulses, mask bins).
@@ -21,12 +19,18 @@ class Roughness:
         bins, device = len(precision) // 3, first.device
         starts = (first[:, None] + bins * torch.arange(3, device=device)[:, None]).flatten(1)
         self.where = (starts[..., None] + torch.arange(width, device=device)).flatten(1)
-        total = submatrices(precision, self.where).view(shots, 3 * pulses, width, 3 * pulses, width)
+        # Each row of a block is a run of the precision's values, so whole runs are copied.
+        runs = precision.view(-1).unfold(0, width, 1)
+        total = runs.index_select(0, (len(precision) * self.where[:, :, None] + starts[:, None]).flatten())
+        total = total.view(shots, 3 * pulses, width, 3 * pulses, width)
         inverse = 1 / envelope
         prior = information[:, None] * (inverse[..., :, None] * inverse[..., None, :])[:, None]
         total.diagonal(dim1=1, dim2=3).add_(prior.flatten(1, 2).permute(0, 2, 3, 1))
         self._root = cholesky_ex(total.flatten(3).flatten(1, 2).mT).L
-        self.log_volume = self._root.diagonal(dim1=1, dim2=2).log().sum(1) + 3 * envelope.log().sum((1, 2))
+        self._envelope = envelope
+
+    def log_volume(self) -> Tensor:
+        return self._root.diagonal(dim1=1, dim2=2).log().sum(1) + 3 * self._envelope.log().sum((1, 2))
 
     def whiten(self, columns: Tensor) -> Tensor:
         """Columns over the values, turned so that their products are covariances."""

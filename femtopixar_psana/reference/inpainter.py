@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .linear import fill, gaussian
+from .linear import Filler, gaussian
 from .template import CURRENT, LASING, Template
 from .unet import UNet
 
@@ -47,8 +47,8 @@ class Inpainter:
     detail_scale: Tensor
     network: UNet
 
-    def prepare(self, deviations: Tensor, masked_bins: Tensor) -> Inpainting:
-        linear = fill(deviations, masked_bins, self.precision)
+    def prepare(self, deviations: Tensor, masked_bins: Tensor, filler: Filler | None = None) -> Inpainting:
+        linear = (filler or Filler(self.precision, masked_bins))(deviations)
         mask = torch.zeros_like(deviations[:, :1]).scatter(2, masked_bins[:, None], 1.0)
         # Centred again, since the first centring knew what the mask hides.
         visible = self.template.centred(linear)

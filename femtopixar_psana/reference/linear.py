@@ -7,6 +7,7 @@ from itertools import product
 
 import torch
 from torch import Tensor
+from torch.linalg import cholesky_ex, solve_triangular
 
 from .template import LOSS, Template
 
@@ -22,7 +23,7 @@ REACHES = (0.05, 0.12, 0.3)  # of the time axis
 
 def gaussian(x: Tensor) -> Tensor:
     # The floor keeps the far tails out of the denormal range, where arithmetic crawls.
-    return torch.exp((-0.5 * x * x).clamp(min=-60))
+    return (-0.5 * x * x).clamp(min=-60).exp()
 
 
 def fit_precision(deviations: Tensor, template: Template, earlier: Tensor | None = None) -> Tensor:
@@ -98,18 +99,21 @@ def amplitude_noise(shapes: Tensor, channel: int, precision: Tensor) -> Tensor:
     return (shapes @ precision.view(3, bins, 3, bins)[channel, :, channel] * shapes).sum(1).rsqrt()
 
 
-def submatrices(matrix: Tensor, chosen: Tensor) -> Tensor:
-    """For each shot, the rows and columns `chosen` (shots, count)."""
-    shots, count = chosen.shape
-    rows = matrix.index_select(0, chosen.flatten()).view(shots, count, -1)
-    return rows.gather(2, chosen[:, None].expand(-1, count, -1))
+class Filler:
+    """Replaces LOSS and HEAT in a batch's masked bins (shots, count) by their expectation given all else."""
+
+    def __init__(self, precision: Tensor, masked_bins: Tensor) -> None:
+        bins = len(precision) // 3
+        self._hidden = hidden = torch.cat([masked_bins + bins, masked_bins + 2 * bins], dim=1)
+        self._rows = precision.index_select(0, hidden.flatten()).view(*hidden.shape, -1)
+        self._root = cholesky_ex(self._rows.gather(2, hidden[:, None].expand(-1, hidden.shape[1], -1)).mT).L
+
+    def __call__(self, deviations: Tensor) -> Tensor:
+        known = deviations.flatten(1).scatter(1, self._hidden, 0.0)
+        filled = solve_factored(self._root, (known[:, None] @ self._rows.mT).mT)
+        return known.scatter(1, self._hidden, -filled[..., 0]).view_as(deviations)
 
 
-def fill(deviations: Tensor, masked_bins: Tensor, precision: Tensor) -> Tensor:
-    """Replace LOSS and HEAT in the masked bins (shots, count) by their expectation given all else."""
-    bins = deviations.shape[2]
-    hidden = torch.cat([masked_bins + bins, masked_bins + 2 * bins], dim=1)
-    known = deviations.flatten(1).scatter(1, hidden, 0.0)
-    pull = (known @ precision).gather(1, hidden)
-    root, _ = torch.linalg.cholesky_ex(submatrices(precision, hidden))
-    return known.scatter(1, hidden, -torch.cholesky_solve(pull[..., None], root)[..., 0]).view_as(deviations)
+def solve_factored(root: Tensor, columns: Tensor) -> Tensor:
+    """As `torch.cholesky_solve`, which copies the factor, and on a GPU waits to check it."""
+    return solve_triangular(root.mT, solve_triangular(root, columns, upper=False), upper=True)

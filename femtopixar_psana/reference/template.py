@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -39,6 +40,16 @@ class Template:
             torch.searchsorted(share, share.new_tensor([END_SHARE, 1 - END_SHARE]))
         ].tolist()
         return first, last
+
+    @cached_property
+    def outline_weights(self) -> Tensor:
+        """(3, bins, 4): sums over each channel that measure a whole bunch, in units of the mean one."""
+        current = self.current_ka
+        u = self.time_fs / (current @ self.time_fs**2 / current.sum()).sqrt()
+        powers = u[:, None] ** torch.arange(4, device=u.device)
+        variance_mev2 = current @ self.variance_mev2 / current.sum()
+        heat = (current ** (1 - HEAT_EXPONENT) / variance_mev2)[:, None] * powers
+        return torch.stack([powers, powers / variance_mev2.sqrt(), heat])
 
     def moments(self, deviations: Tensor) -> Tensor:
         """The inverse of `deviations`, but for the energy offset."""

@@ -12,7 +12,7 @@ from ...pulses.prior import PulsePrior
 from ...pulses.probes import make_probes
 from ...pulses.search import MaskSearch, Placement
 from ...reference.inpainter import Inpainter, mask_bins
-from ...reference.linear import fill
+from ...reference.linear import Filler
 
 WIDTH_PASSES = 2  # a guessed width gives the roughness a wrong envelope, so the fit starts over from its own
 
@@ -51,15 +51,16 @@ class Estimator:
         masked_bins = mask_bins(placement.pulses.time_fs, self.template.time_fs, self.prior.mask_bins)
         # Tails outside the masks would pull the reference down, so the context goes without them.
         context = self.template.centred(deviations - placement.signal)
-        inpainting = self.inpainter.prepare(context, masked_bins)
+        filler = Filler(self.inpainter.precision, masked_bins)
+        inpainting = self.inpainter.prepare(context, masked_bins, filler)
         correction = self.inpainter.correction(inpainting)
         measured = context + placement.signal
         corrected = measured - correction
         placement = self.search.reweighed(placement, corrected)
         start = placement.pulses
         for _ in range(0 if self.prior.learned else WIDTH_PASSES):
-            start = self.fit(corrected, start, placement.expected).whole
+            start = self.fit.pulses(corrected, start, placement.expected)
         fit = self.fit(corrected, start, placement.expected, masked_bins)
         leftover = measured - fit.signal
-        inpainted = fill(leftover, masked_bins, self.inpainter.precision) + correction
+        inpainted = filler(leftover) + correction
         return Estimate(placement, masked_bins, inpainting.mask[:, 0], measured, inpainted, fit, leftover)
