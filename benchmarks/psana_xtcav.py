@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 
 import femtopixar_psana as fp
-from femtopixar_psana.sources.psana_import import import_psana
+from femtopixar_psana.sources.psana_import import import_psana, numpy_1_types
 
 
 class PsanaXtcav:
     def __init__(self, dark: fp.Dark) -> None:
         import_psana()
-        # psana 4.3.4 reads a table on import that numpy 2 no longer has.
-        types = {"int": [np.int64], "uint": [np.uint64], "float": [np.float64], "complex": [np.complex128]}
-        with patch.dict(vars(np), sctypes=types):
+        with numpy_1_types():
             from psana.xtcav import Constants, Utils
         self._utils, (rows, columns) = Utils, dark.counts.shape
         self._region = Utils.ROIMetrics(

@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 import torch
 
-from .columns import FROM_SHOT, blank_rows, row_dtype
+from .columns import FROM_SHOT, IDENTITY, blank_rows, row_dtype
 from .errors import InputError
 from .imaging.bunch import find_bunch
 from .imaging.dark import Dark
@@ -20,6 +20,7 @@ from .parallel.devices import download
 from .shot import Shot
 from .status import Rejected, Status
 
+LARGEST = float(np.finfo(np.float32).max)
 Columns = dict[str, np.ndarray]
 
 
@@ -85,7 +86,7 @@ class Analyzer:
     def _labelled(self, labels: list[list]) -> np.ndarray:
         rows = self._blank.repeat(len(labels))
         for name, values in zip(FROM_SHOT, zip(*labels)):
-            rows[name] = values
+            rows[name] = values if name in IDENTITY else [v if abs(v) < LARGEST else np.nan for v in values]
         return rows
 
     def _measured(self, usable: list[Reduced]) -> list[Callable[[], Columns]]:

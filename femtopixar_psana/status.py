@@ -35,8 +35,9 @@ ADVICE = {
     Status.NO_FRAME: "the event holds no camera frame; the camera may run below beam rate",
     Status.NO_BEAM_DATA: "the event holds no ebeam data; check that it is in the DAQ partition",
     Status.BEAM_DATA_DAMAGED: "ebeam marks the dump charge or the XTCAV amplitude or phase as damaged",
-    Status.BAD_CALIBRATION: "a calibration value or the RF amplitude is zero or missing; check the XTCAV PVs",
-    Status.BAD_CHARGE: "the bunch charge is not a positive number; the beam may have been off",
+    Status.BAD_CALIBRATION: "a calibration value or the RF amplitude is zero, missing or absurd; "
+    "check the XTCAV PVs",
+    Status.BAD_CHARGE: "the bunch charge is zero, missing or absurd; the beam may have been off",
     Status.RF_OFF_CROSSING: "the XTCAV phase is more than 60 degrees from its zero crossing",
     Status.BAD_FRAME: "the frame holds NaN or infinity, or its size contradicts the camera region",
     Status.DARK_MISMATCH: "the dark does not cover this camera region; pass a new one with --dark",

@@ -1,17 +1,22 @@
 import importlib.util
 import os
+import shutil
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.pop("LCLS_CALIB_HTTP", None)  # tests talk to loopback alone
 
 import pytest
 from support import BEAMLINE, BIN, shots_of
 
 import femtopixar_psana as fp
 
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+
 
 def pytest_collection_modifyitems(items):
     """SLAC's Python 3.9 has no psana wheel. In CI nothing may be skipped for want of one."""
     missing = {"psana": importlib.util.find_spec("psana") is None, "mpi": not (BIN / "mpirun").exists()}
+    missing["browser"] = not (CHROMIUM and importlib.util.find_spec("playwright"))
     for item in items:
         for mark, absent in missing.items():
             if absent and item.get_closest_marker(mark) and not os.environ.get("CI"):
@@ -54,3 +59,17 @@ def scored():
 @pytest.fixture(scope="session")
 def rows(model, scored):
     return fp.analyze(scored[0], model)
+
+
+@pytest.fixture
+def page():
+    """A page of headless Chromium, which notes the URLs it has `asked` for, and its `errors`."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
+        page.asked, page.errors = [], []
+        page.on("request", lambda request: page.asked.append(request.url))
+        page.on("pageerror", lambda error: page.errors.append(error))
+        page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
+        yield page

@@ -1,13 +1,20 @@
 import os
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import import_module
 from pathlib import Path
+from textwrap import dedent
 
 import h5py
 import numpy as np
 
 import femtopixar_psana as fp
+from femtopixar_psana.cli.parser import build_parser
+from femtopixar_psana.parallel.world import World
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -81,4 +88,53 @@ def write_frames(path, shots, **changes):
         ).items():
             if values is not None:
                 file[name] = values
+    return path
+
+
+def tampered(code, *words, ranks=0, **options):
+    """Run the command after `code`, which injects a fault. It knows `rank`."""
+    program = (
+        "import os, signal, sys\nrank = int(os.environ.get('PMI_RANK', "
+        "os.environ.get('OMPI_COMM_WORLD_RANK', 0)))\n"
+        f"{dedent(code)}\nfrom femtopixar_psana.cli.main import main\nsys.exit(main())"
+    )
+    return execute(
+        *(["mpirun", "-n", ranks] if ranks else []), sys.executable, "-c", program, *words, **options
+    )
+
+
+def command(*words):
+    """Run a command in this process, which saves the seconds that a start takes. Bad input raises."""
+    options = build_parser().parse_args(list(map(str, words)))
+    import_module(f"femtopixar_psana.cli.{options.command}").run(options, World())
+
+
+@contextmanager
+def loopback_server(answer):
+    """Yields the URL of a server that calls `answer(path, body)` for a status and a body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, body = answer(self.path, self.rfile.read(int(self.headers["Content-Length"] or 0)))
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_address[1]}"
+        server.shutdown()
+
+
+def write_xtcav_dark(path, counts, top=0, left=0):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as file:
+        file["image"] = counts.astype(float)
+        for name, value in zip(("y0", "x0", "yN", "xN"), (top, left, *counts.shape)):
+            file[f"ROI/{name}"] = value
     return path

@@ -10,6 +10,7 @@ from support import ROOT, assert_same_rows, execute, read_result, shots_of
 import femtopixar_psana as fp
 from femtopixar_psana.files import result
 from femtopixar_psana.files.output import Output
+from femtopixar_psana.files.parts import read_part, write_part
 
 
 def test_a_saved_model_gives_the_same_rows(model, model_file, rows, scored):
@@ -18,14 +19,17 @@ def test_a_saved_model_gives_the_same_rows(model, model_file, rows, scored):
     assert loaded.info == json.loads(json.dumps(model.info))
 
 
-def test_files_of_format_1_still_open():
+@pytest.mark.parametrize("method", ["fast", "paper", "classical", "polynomial"])
+def test_files_of_format_1_still_open(method):
     folder = ROOT / "tests" / "format1"
-    model, dark = fp.load_model(folder / "simulated-model.h5"), fp.load_dark(folder / "simulated-dark.h5")
-    stored = read_result(folder / "simulated-result.h5")
-    rows = fp.analyze(fp.read_shots(folder / "simulated-frames.h5"), model, dark)
+    model, dark = (
+        fp.load_model(folder / f"simulated-{method}-model.h5"),
+        fp.load_dark(folder / "simulated-dark.h5"),
+    )
+    stored = fp.load(folder / f"simulated-{method}-result.h5")
     assert np.array_equal(dark.counts, model.dark.counts)
-    assert (stored["status"] == 0).all()
-    assert_same_rows(stored, rows)
+    assert stored.good.all() and stored.about["method"] == model.method == method
+    assert_same_rows(stored, fp.analyze(fp.read_shots(folder / "simulated-frames.h5"), model, dark))
 
 
 def test_a_wrong_damaged_or_newer_file_names_the_cause(model_file, dark, tmp_path):
@@ -34,7 +38,7 @@ def test_a_wrong_damaged_or_newer_file_names_the_cause(model_file, dark, tmp_pat
     (tmp_path / "text").write_text("a model")
     (tmp_path / "short").write_bytes(content[: len(content) // 2])
     with h5py.File(model_file) as file:
-        at = file["arrays/precision"].id.get_chunk_info(0).byte_offset
+        at = file["arrays/inpainter/precision"].id.get_chunk_info(0).byte_offset
     (tmp_path / "flipped").write_bytes(content[:at] + b"12345678" + content[at + 8 :])
     with h5py.File(shutil.copy(model_file, tmp_path / "newer"), "a") as file:
         file.attrs["femtopixar_format"] = 99
@@ -62,25 +66,24 @@ def test_an_output_replaces_nothing_by_accident(tmp_path, dark):
         Output(path, overwrite=True, inputs=[tmp_path / "link"])
     with pytest.raises(fp.InputError, match="cannot write"):
         Output(path / "below", overwrite=False)
-    with pytest.raises(ZeroDivisionError), Output(path, overwrite=True) as output:
-        output.draft.write_text(str(1 / 0))
+    with pytest.raises(ZeroDivisionError), Output(path, overwrite=True) as output, output.draft() as draft:
+        draft.write_text(str(1 / 0))
     assert fp.load_dark(path).frames == dark.frames
     assert list(path.parent.iterdir()) == [path]
 
 
 def test_two_jobs_cannot_write_one_output(tmp_path):
     claim = "from femtopixar_psana.files.output import *; import sys; Output(Path(sys.argv[1]), True)"
-    with Output(tmp_path / "out", overwrite=False) as output:
-        output.draft.write_text("mine")
+    with Output(tmp_path / "out", overwrite=False) as output, output.draft() as draft:
+        draft.write_text("mine")
         assert "another job is writing" in execute(sys.executable, "-c", claim, tmp_path / "out").stderr
-        output.finish()
     assert (tmp_path / "out").read_text() == "mine"
 
 
 def test_parts_merge_in_time_order_across_blocks(model, rows, tmp_path, monkeypatch):
     monkeypatch.setattr(result, "BLOCK_ROWS", 37)
     shares = np.split(np.random.default_rng(0).permutation(len(rows)), [90, 90, 300])
-    parts = [result.write_part(tmp_path / str(rank), [rows[share]]) for rank, share in enumerate(shares)]
+    parts = [read_part(write_part(tmp_path, [rows[share]]), rows.dtype) for share in shares]
     tally = result.merge_parts(parts, rows.dtype, model.time_fs, {}, tmp_path / "result.h5")
     assert_same_rows(read_result(tmp_path / "result.h5"), rows)
     assert (sum(tally.statuses.values()), tally.repeated_timestamps) == (len(rows), 0)

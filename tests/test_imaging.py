@@ -2,15 +2,21 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from scipy import ndimage
 from support import BEAMLINE, shots_of
 
 import femtopixar_psana as fp
 from femtopixar_psana.imaging.bunch import find_bunch
 from femtopixar_psana.imaging.region import median_above, widen
-from femtopixar_psana.imaging.slices import choose_time_axis, resample, slice_bunch
+from femtopixar_psana.imaging.slices import choose_time_axis, slice_bunch
+from femtopixar_psana.reference.moments import SliceBatch
 
 AXIS_FS = np.arange(-90.0, 91)
+
+
+def resample(slices, time_fs):
+    return SliceBatch.of(slices, torch.device("cpu")).on_axis(torch.from_numpy(time_fs)).numpy()
 
 
 def moments(shot, dark):

@@ -1,41 +1,23 @@
 """Real xtc2 runs through real psana and real mpirun."""
 
 import os
-import subprocess
-import sys
-import time
 from dataclasses import replace
-from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from support import BEAMLINE, BIN, assert_same_rows, femtopixar, read_result, refusal, shots_of
+from shmem_server import shmem_server
+from support import BEAMLINE, assert_same_rows, femtopixar, read_result, refusal, shots_of
+from xtc import EPICS, PVS, recorded, with_readings, written
 
 import femtopixar_psana as fp
 from femtopixar_psana.parallel.world import World
 from femtopixar_psana.simulation import daq
-from femtopixar_psana.simulation.xtc2 import Detector, epics_detector, run_paths, write_run
+from femtopixar_psana.simulation.xtc2 import Detector, epics_detector, run_paths
 from femtopixar_psana.sources.opening import open_source
 from femtopixar_psana.sources.source import Request
 
 pytestmark = [pytest.mark.psana, pytest.mark.mpi]
-PVS = daq.pv_values(BEAMLINE)
-EPICS = epics_detector(PVS)
-
-
-def written(folder, events, streams=None):
-    write_run(folder, "tst", 7, streams or daq.streams(BEAMLINE), events)
-    return f"exp=tst,run=7,dir={folder}"
-
-
-def recorded(shots):
-    return list(daq.record(BEAMLINE, shots))
-
-
-def with_readings(event, **changes):
-    readings = {name: values for name, values in {**event.readings, **changes}.items() if values is not None}
-    return replace(event, readings=readings)
 
 
 def rows_from(source, model, **use):
@@ -232,20 +214,11 @@ def test_a_local_run_opens_no_connection(eventful, model_file, tmp_path):
 
 def test_shared_memory_is_a_source(scored, rows, model_file, tmp_path):
     written(tmp_path, recorded(scored[0][:200]))
-    server = next(BIN.parent.glob(f"lib/python3.{sys.version_info[1]}/site-packages/bin/shmemServer"))
     tag = f"femtopixar{os.getpid()}"
-    options = ["-p", tag, "-n", "8", "-s", "0x80000", "-c", "1", "-r", "60", "-L", "20"]
-    with subprocess.Popen(
-        [server, *options, "-f", run_paths(tmp_path, "tst", 7)[0]], stdout=subprocess.DEVNULL
-    ) as job:
-        try:
-            time.sleep(0.5)
-            femtopixar(
-                "analyze", f"shmem={tag}", "--model", model_file, "--max-shots", 20, "-o", tmp_path / "r.h5"
-            )
-        finally:
-            job.kill()
-            Path(f"/dev/shm/PdsMonitorSharedMemory_{tag}").unlink(missing_ok=True)
+    with shmem_server(tag, run_paths(tmp_path, "tst", 7)[0], loops=20, rate_hz=60):
+        femtopixar(
+            "analyze", f"shmem={tag}", "--model", model_file, "--max-shots", 20, "-o", tmp_path / "r.h5"
+        )
     result = read_result(tmp_path / "r.h5")
     assert len(result["status"]) == 20
     assert_same_rows(result, rows[np.searchsorted(rows["timestamp"], result["timestamp"])])

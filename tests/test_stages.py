@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from femtopixar_psana.method.estimator import Estimator
-from femtopixar_psana.method.readout import read_out
-from femtopixar_psana.method.selection import collect
 
+from femtopixar_psana.methods.fast.estimator import Estimator
+from femtopixar_psana.methods.fast.readout import read_out
+from femtopixar_psana.methods.sample import collect, moments_of
 from femtopixar_psana.parallel.devices import choose_device
-from femtopixar_psana.pulses.fit import Gaussians, PulseFit
+from femtopixar_psana.pulses.fit import PulseFit
 from femtopixar_psana.pulses.prior import ENVELOPE_SIGMAS, unit_pulse
 from femtopixar_psana.records import moved, select
 from femtopixar_psana.reference.inpainter import mask_bins
-from femtopixar_psana.reference.linear import fill
+from femtopixar_psana.reference.linear import Filler
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def estimator(model):
 
 @pytest.fixture(scope="module")
 def moments(model, scored):
-    return collect(scored[0][:100], model.dark).moments(model.time_fs)
+    return moments_of(collect(scored[0][:100], model.dark).shots, model.time_fs)
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,7 @@ def test_the_linear_fill_is_the_conditional_mean(model, deviations):
     expected = covariance[hidden][:, ~hidden] @ np.linalg.solve(
         covariance[~hidden][:, ~hidden], shot[~hidden]
     )
-    assert fill(deviations[:1], masked[None], precision).flatten()[hidden].numpy() == pytest.approx(
+    assert Filler(precision, masked[None])(deviations[:1]).flatten()[hidden].numpy() == pytest.approx(
         expected, abs=1e-4
     )
 
@@ -71,9 +71,13 @@ def test_the_search_finds_what_a_full_fit_at_every_placement_finds(estimator, de
     placement, chosen = search(shots), estimator(shots).fit
     for index in range(len(shots)):
         every = select(placement, torch.full((len(search.times_fs),), index))
-        every = replace(every, index=torch.arange(len(search.times_fs)), time_fs=search.times_fs)
+        every = replace(
+            every,
+            index=torch.arange(len(search.times_fs)),
+            pulses=replace(every.pulses, time_fs=search.times_fs),
+        )
         repeated = shots[index].expand(len(search.times_fs), -1, -1)
-        fits = estimator.fit(repeated, search.reweighed(every, repeated))
+        fits = estimator.fit.judged(repeated, search.reweighed(every, repeated).pulses, every.expected)
         best = fits.energy_uj[fits.evidence.argmax()]
         assert ((best - chosen.energy_uj[index]).abs() < 2.5 * chosen.energy_err_uj[index]).all()
 
@@ -82,9 +86,9 @@ def test_the_fit_equals_dense_generalised_least_squares(model, estimator, deviat
     prior, template, precision = model.prior, estimator.template, model.inpainter.precision
     time_fs, shot, fitter = template.time_fs, deviations[3:4], PulseFit(prior, precision, estimator.template)
     placement = estimator.search(shot)
-    start = Gaussians(placement.loss_uj, placement.heat_uj, placement.time_fs, prior.log_sigma[None])
+    start = placement.pulses
     bins = mask_bins(start.time_fs, time_fs, prior.mask_bins)
-    fit = fitter(shot, placement, bins, start, steps=1)
+    fit = fitter._posterior(fitter._solved(shot, start, placement.expected, steps=1), bins)
 
     # Every unknown is a column over the three parts, with its prior variance and its energy per pulse.
     columns, energies, blocks = [], [], []
@@ -102,7 +106,7 @@ def test_the_fit_equals_dense_generalised_least_squares(model, estimator, deviat
     for slope in (shape * x / sigma_fs[:, None], shape * (x * x - 1)):
         for p in range(2):
             add(p, (0, loss_uj[p] * slope[p], extra_uj[p] * slope[p]), counts=False)
-    blocks += [placement.expected_covariance[0], torch.diag(prior.log_sigma_scatter**2)]
+    blocks += [placement.expected.covariance[0], torch.diag(prior.log_sigma_scatter**2)]
     for p in range(2):
         add(p, (0, shape[p], 0))
         add(p, (0, 0, size_uj[p] * shape[p]))
@@ -116,7 +120,7 @@ def test_the_fit_equals_dense_generalised_least_squares(model, estimator, deviat
     parts, energies = torch.stack(columns, dim=1), torch.stack(energies, dim=1).double()
     design, information = prior.mixing(template) @ parts, torch.linalg.inv(torch.block_diag(*blocks))
     expected = torch.zeros(len(columns), dtype=torch.float64)
-    expected[:2] = (placement.expected_fs - start.time_fs)[0]
+    expected[:2] = (placement.expected.time_fs - start.time_fs)[0]
     covariance = torch.linalg.inv(design.T @ precision @ design + information)
     solution = covariance @ (design.T @ precision @ shot.flatten() + information @ expected)
     power = parts.view(3, len(time_fs), -1)[1, bins[0]]

@@ -6,7 +6,7 @@ import torch
 from support import BEAMLINE, errors_of, rms, shots_of
 
 import femtopixar_psana as fp
-from femtopixar_psana.reference import training
+from femtopixar_psana.reference import rounds, training
 from femtopixar_psana.simulation.setups import SETUPS
 
 QUICK = fp.TrainSettings(max_rounds=0)
@@ -19,7 +19,7 @@ def test_the_network_beats_the_linear_fill_on_held_out_shots(model):
 
 
 def test_the_seed_fixes_the_model(dark, off_shots, monkeypatch):
-    monkeypatch.setattr(training, "ROUND_STEPS", 10)
+    monkeypatch.setattr(rounds, "ROUND_STEPS", 10)
 
     def weights(seed):
         model = fp.train(
@@ -37,7 +37,7 @@ def test_the_seed_fixes_the_model(dark, off_shots, monkeypatch):
 
 
 def test_training_stops_when_validation_stops_improving(dark, off_shots, monkeypatch):
-    monkeypatch.setattr(training, "ROUND_STEPS", 10)
+    monkeypatch.setattr(rounds, "ROUND_STEPS", 10)
     monkeypatch.setattr(training, "PATIENCE_ROUNDS", 2)
     model = fp.train(off_shots[:45], dark, settings=fp.TrainSettings(min_shots=9, max_rounds=200))
     losses = model.info["validation_losses"]

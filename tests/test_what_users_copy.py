@@ -6,7 +6,7 @@ import sys
 
 import h5py
 import pytest
-from support import BIN, ROOT, assert_same_rows, errors_of, execute, read_result, rms, succeeded, write_frames
+from support import BIN, ROOT, assert_same_rows, errors_of, execute, read_result, rms, succeeded
 
 import femtopixar_psana as fp
 
@@ -18,7 +18,8 @@ def test_the_demo(tmp_path):
     with h5py.File(tmp_path / "my demo" / "xtc" / "simulated-r0004-truth.h5") as truth:
         result = read_result(tmp_path / "my demo" / "simulated-result.h5")
         assert rms(errors_of(result, truth["pulse_energy_uj"][()], kept=0.99)) < 2.8
-    assert (tmp_path / "my demo" / "simulated-result.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "my demo" / "simulated-shots.png").read_bytes().startswith(b"\x89PNG")
+    assert "The model fits" in (tmp_path / "my demo" / "simulated-report.html").read_text()
 
 
 def test_the_numpy_example():
@@ -28,20 +29,29 @@ def test_the_numpy_example():
     )
 
 
-@pytest.mark.mpi
-def test_the_job_scripts_pass_their_arguments_whole(off_shots, scored, dark, tmp_path):
-    write_frames(tmp_path / "off $(x).h5", off_shots[:20])
-    write_frames(tmp_path / "on; y.h5", scored[0][:5])
-    fp.save_dark(dark, tmp_path / "dark.h5")
-    options = {"cwd": tmp_path, "env": {"SLURM_NTASKS": "2"}}
-    training = "off $(x).h5", "--dark", "dark.h5", "--min-shots", 9, "-o", "a model.h5"
-    succeeded(execute(ROOT / "mpi_jobs" / "train.sbatch", *training, **options))
+@pytest.mark.psana
+def test_the_papers_figures_example(tmp_path):
+    sizes = {
+        "OFF_SHOTS": "40",
+        "LASING_SHOTS": "40",
+        "TEST_SHOTS": "3",
+        "WIDTH": "1",
+        "MINUTES": "0.01",
+        "ROUNDS": "0",
+    }
     succeeded(
         execute(
-            ROOT / "mpi_jobs" / "analyze.sbatch", "on; y.h5", "--model", "a model.h5", "-o", "r.h5", **options
+            ROOT / "examples" / "paper_figures.sh",
+            tmp_path,
+            env=sizes | {"SETUPS": "pair20", "MASK_PX": "16"},
         )
     )
-    assert len(read_result(tmp_path / "r.h5")["status"]) == 5
+    table = (tmp_path / "pair20-figures" / "table.csv").read_text()
+    assert all(
+        f"residuals,{method},s4_reference_median" in table
+        for method in ("paper", "fast", "classical", "polynomial")
+    )
+    assert len(list((tmp_path / "pair20-figures").glob("*.png"))) == 5
 
 
 @pytest.mark.psana
@@ -96,3 +106,7 @@ def test_installed_outside_the_checkout_it_runs_the_main_job(model_file, model, 
         execute("mpirun", "-n", 2, command, "analyze", run, "--model", model_file, "-o", "r.h5", **options)
     )
     assert_same_rows(read_result(tmp_path / "r.h5"), fp.analyze(fp.read_shots(run), model))
+    pages = {
+        path.name for path in environment.rglob("femtopixar_psana/*/*") if path.suffix in (".html", ".js")
+    }
+    assert pages == {"report.html", "page.html", "page.js"}

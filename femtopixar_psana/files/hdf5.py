@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import h5py
 
@@ -15,12 +17,41 @@ FORMAT_VERSIONS = {"dark": 1, "model": 1, "result": 1, "checkpoint": 1}
 KIND, VERSION = "femtopixar_kind", "femtopixar_format"
 
 
+class _Stream(io.FileIO):
+    """HDF5 crashes when it closes a file that it could not write, so it is never told."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return memoryview(data).nbytes
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return 0
+
+
 @contextmanager
 def creating(path: Path, kind: str) -> Iterator[h5py.File]:
-    """Through a Python file, whose errors come out whole. HDF5's own driver can crash on a full disk."""
-    with path.open("w+b") as stream, h5py.File(stream, "w") as file:
-        file.attrs.update({KIND: kind, VERSION: FORMAT_VERSIONS[kind], "femtopixar_version": __version__})
-        yield file
+    """Raises `OSError` if the disk fills up."""
+    with _Stream(path, "w+") as stream:
+        try:
+            with h5py.File(stream, "w") as file:
+                file.attrs.update(
+                    {KIND: kind, VERSION: FORMAT_VERSIONS[kind], "femtopixar_version": __version__}
+                )
+                yield file
+        finally:
+            if stream.failure:
+                raise stream.failure
 
 
 def kind_of(path: Path) -> str | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import isfinite
 
 import numpy as np
 
@@ -12,6 +11,9 @@ from ..shot import Shot
 from ..status import Rejected, Status
 from .dark import Dark
 from .signal import Signal, crop_signal, less, remove_stripes
+
+# Far beyond any machine. A garbled value outside them would overflow.
+SCALES, CHARGES_PC = (1e-4, 1e4), (1e-3, 1e6)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +72,8 @@ def _checked_image(shot: Shot) -> np.ndarray:
         raise Rejected(Status.NO_FRAME)
     if shot.image.ndim != 2:
         raise InputError(f"a frame has shape {shot.image.shape}; it must be (energy rows, time columns)")
-    if not all(isfinite(scale) and scale for scale in (shot.fs_per_px, shot.mev_per_px)):
+    if not all(SCALES[0] <= abs(scale) <= SCALES[1] for scale in (shot.fs_per_px, shot.mev_per_px)):
         raise Rejected(Status.BAD_CALIBRATION)
-    if not (isfinite(shot.charge_pc) and shot.charge_pc > 0):
+    if not CHARGES_PC[0] <= shot.charge_pc <= CHARGES_PC[1]:
         raise Rejected(Status.BAD_CHARGE)
     return shot.image

@@ -22,6 +22,7 @@ MIN_PEAK_SIGMAS = 8.0
 WING_SHARE = 0.2  # of the region's mean height
 MIN_AREA_PX = 100
 SATURATED_PX = 5
+MOST_COUNTS = 1e15  # so that sums and products stay finite
 CLIPPING = 2.0  # in thresholds; a fainter halo may run off the frame
 MARGIN_ROWS, MARGIN_COLUMNS = 20, 12
 STRIPE_ROWS, STRIPE_SIGMAS = 8, 3.0
@@ -89,10 +90,11 @@ def crop_signal(image: np.ndarray, pedestal: np.ndarray) -> Signal:
 
 
 def less(image: np.ndarray, pedestal: np.ndarray, window: tuple[slice, slice]) -> np.ndarray:
-    counts = image[window].astype(np.float32, order="C")
-    counts -= pedestal[window]
-    if image.dtype.kind == "f" and not np.isfinite(counts).all():
+    raw = image[window]
+    if raw.dtype.kind == "f" and not float(np.abs(raw).max()) < MOST_COUNTS:
         raise Rejected(Status.BAD_FRAME)
+    counts = raw.astype(np.float32, order="C")
+    counts -= pedestal[window]
     return counts
 
 

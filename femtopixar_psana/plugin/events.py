@@ -21,7 +21,7 @@ from ..methods.model import Model
 from ..parallel.devices import claim
 from ..shot import Shot
 from ..sources.events import Daq, EventReader
-from ..sources.psana1 import Psana1Daq
+from ..sources.psana1 import Psana1Daq, has_psana1
 from ..sources.psana2_daq import Psana2Daq
 from ..sources.source import Request
 
@@ -45,6 +45,8 @@ class EventAnalyzer:
         device: str = "cpu",
     ) -> None:
         psana2 = hasattr(run, "detnames")
+        if not (psana2 or has_psana1()):
+            raise InputError(f"run is {run!r}; pass psana2's run, as in next(ds.runs())")
         daq: Daq = Psana2Daq(run) if psana2 else Psana1Daq()
         runs = [] if run is None else [int(run.runnum if psana2 else run)]
         self.read = EventReader(daq, Request(use={key: str(value) for key, value in (use or {}).items()}))

@@ -15,9 +15,8 @@ from .prior import ROUGHNESS_LENGTHS, PulsePrior, unit_pulse
 STEPS = 10
 GUESSED_WIDTHS = (0.3, 0.55, 1.0, 1.8, 3.3, 6.0)
 WIDTH_RANGE = log(7)
-NOISE_SHARE = (
-    0.1  # of the profile's peak; it weighs the weak pull toward the start, which tames a fit to noise
-)
+# Of the profile's peak. It weighs the weak pull toward the start, which tames a fit to mere noise.
+NOISE_SHARE = 0.03
 
 
 class PlainFit:
@@ -50,7 +49,9 @@ class PlainFit:
         weights[LOSS] = NOISE_SHARE**-2
         self.fit = PulseFit(prior, weights.flatten().diag(), template, WIDTH_RANGE)
         places_fs = time_fs[(time_fs >= window_fs[0]) & (time_fs <= window_fs[1])]
-        self.grid = torch.cartesian_prod(places_fs, sigma_fs * time_fs.new_tensor(GUESSED_WIDTHS))
+        # A wide guess would cover a pair with one Gaussian.
+        widths = [width for width in GUESSED_WIDTHS if pulses == 1 or width <= 1]
+        self.grid = torch.cartesian_prod(places_fs, sigma_fs * time_fs.new_tensor(widths))
         self.shapes = torch.nn.functional.normalize(unit_pulse(time_fs, *self.grid.T), dim=1)
 
     def guess(self, profile: Tensor) -> tuple[Tensor, Tensor]:

@@ -26,14 +26,18 @@ BEAM, GAS_MONITOR = "EBeam", "FEEGasDetEnergy"
 PEDESTALS = Path("Xtcav::CalibV1", CAMERA, "pedestals")
 
 
+def has_psana1() -> bool:
+    return find_spec("_psana") is not None  # its compiled core, which psana2 lacks
+
+
 def is_psana1(address: RunAddress | SharedMemory | Path) -> bool:
     if isinstance(address, RunAddress):
         return bool(_run_files(address, address.runs[0]))
-    return address.suffix == ".xtc" if isinstance(address, Path) else find_spec("_psana") is not None
+    return address.suffix == ".xtc" if isinstance(address, Path) else has_psana1()
 
 
 def import_psana1() -> Any:
-    if find_spec("_psana") is None:  # psana1's compiled core, which psana2 lacks
+    if not has_psana1():
         raise InputError(".xtc runs need psana1; use SLAC's conda1 environment")
     import psana
 

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 from ..errors import InputError
 from ..imaging.dark import Dark
@@ -22,6 +22,7 @@ from .psana_import import closing_receives, import_psana
 from .source import Request, Source, Wanted
 from .xtc2_files import RunFiles, survey_file, survey_run
 
+LIVE_PAUSE_SECONDS = 86_400  # psana would give up on a paused run after a minute
 ENGINE_FROM_RANKS = 4  # psana's engine keeps two ranks for itself
 ENGINE_BATCH_EVENTS = 16  # with psana's 1000, one worker gets all of a short run
 
@@ -105,8 +106,9 @@ class Psana2Source(Source):
         if isinstance(address, RunAddress):
             # psana would ask SLAC's logbook which streams there are, even for a local folder.
             base = self._psana.psexp.ds_base.DataSourceBase
-            with patch.object(
-                base, "_get_file_info_from_db", return_value={"xtc_files": self._survey.streams}
+            answer = Mock(return_value={"xtc_files": self._survey.streams})
+            with patch.multiple(
+                base, _get_file_info_from_db=answer, _get_file_info_from_db_with_retry=answer
             ):
                 self._connect(
                     exp=address.experiment,
@@ -142,6 +144,8 @@ class Psana2Source(Source):
 
         limited = self.fault or self._request.max_shots
         options: dict[str, Any] = {"max_events": (self.count or 0) if limited else 0, "live": self.live}
+        if self.live:
+            os.environ["PS_R_MAX_RETRIES"] = str(LIVE_PAUSE_SECONDS)
         if self._engine:
             os.environ["PS_SRV_NODES"] = "0"  # no rank is needed for psana's small-data writer
             options["batch_size"] = ENGINE_BATCH_EVENTS

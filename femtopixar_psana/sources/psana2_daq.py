@@ -13,6 +13,7 @@ from ..imaging.dark import Dark
 from .address import DATA_ROOT
 from .events import BEAM_FIELDS, Daq, Reader
 from .layout import DETECTOR_NAMES
+from .psana_import import numpy_1_types
 
 # SLAC averages the two gas detectors ahead of the attenuator.
 GEM_FIELDS = (("f11ENRC", "f12ENRC"), ("energy",), ("milliJoulesPerPulse",))
@@ -53,20 +54,18 @@ class Psana2Daq(Daq):
         """The calibration database is asked only at SLAC, or where LCLS_CALIB_HTTP names one."""
         if "LCLS_CALIB_HTTP" not in os.environ and not Path(DATA_ROOT).is_dir():
             return None
-        from psana.pscalib.calib.MDBWebUtils import calib_constants
+        with numpy_1_types():
+            from psana.pscalib.calib import MDBConvertUtils, MDBWebUtils  # noqa: F401 (psana would import it later)
 
         experiment, number = self._run.expt, self._run.runnum
         origin = f"xtcav_pedestals of {experiment} run {number}"
         try:
-            constants, _ = calib_constants(camera, exp=experiment, ctype="xtcav_pedestals", run=number) or (
-                None,
-                None,
-            )
+            found = MDBWebUtils.calib_constants(camera, exp=experiment, ctype="xtcav_pedestals", run=number)
         except (OSError, ValueError, SystemExit) as error:  # psana exits when the server is busy
             raise InputError(
                 f"cannot fetch the {origin} ({type(error).__name__}); pass a dark with --dark"
             ) from error
-        return constants and xtcav_dark(constants, origin)
+        return found and xtcav_dark(found[0], origin)
 
     def _fields(self, name: str, choices: tuple[tuple[str, ...], ...]) -> list[Reader]:
         raw = getattr(self._run.Detector(name), "raw", None)

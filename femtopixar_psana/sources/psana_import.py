@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
+
+import numpy as np
 
 from ..errors import InputError
 
@@ -31,6 +33,12 @@ def import_psana(mpi_engine: bool = False) -> Any:
         ) from error
     os.environ.update(added)  # psana leaves notes for itself there
     return psana
+
+
+def numpy_1_types() -> AbstractContextManager:
+    """Parts of psana 4.3.4 read a table, when they are imported, that numpy 2 no longer has."""
+    types = {"int": [np.int64], "uint": [np.uint64], "float": [np.float64], "complex": [np.complex128]}
+    return patch.dict(vars(np), sctypes=vars(np).get("sctypes", types))
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Stands where psana1's compiled core would."""

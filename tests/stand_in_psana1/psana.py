@@ -1,0 +1,64 @@
+"""As much of psana1 as we use, behaving as its source does (lcls-psana/psana and lcls-psana/Detector).
+
+A run's contents come from `runN.pickle` in its folder, which the tests write.
+"""
+
+import pickle
+from pathlib import Path
+from types import SimpleNamespace
+
+CAMERA = "XrayTransportDiagnostic.0:Opal1000.0"
+_env = None
+det_interface = SimpleNamespace(_getEnv=lambda: _env)
+
+
+class EventId:
+    pass
+
+
+class _Event(dict):
+    def get(self, kind):
+        assert kind is EventId
+        time = self["time"]
+        return time and SimpleNamespace(time=lambda: time, fiducials=lambda: self["fiducials"])
+
+
+class DataSource:
+    def __init__(self, words):
+        global _env
+        values = dict(word.partition("=")[::2] for word in words.split(":"))
+        folder = Path(values["dir"])
+        self._runs = [
+            pickle.loads((folder / f"run{run}.pickle").read_bytes()) for run in values["run"].split(",")
+        ]
+        _env = SimpleNamespace(
+            run=self._runs[0], epics=dict(self._runs[0]["pvs"]), calibDir=lambda: str(folder.parent / "calib")
+        )
+
+    def events(self):
+        for run in self._runs:
+            for event in run["events"]:
+                if event is None:
+                    raise RuntimeError("XTCReadException")
+                _env.epics.update(event["pvs"])
+                yield _Event(event)
+
+
+def DetNames(nametype="detectors"):
+    if nametype == "epics":
+        return [(f"PV:{name}", name, "") for name in _env.epics]
+    return [(CAMERA, _env.run["alias"], "")]
+
+
+def Detector(name):
+    if _env is None:
+        raise RuntimeError("there is no DataSource yet")
+    if name in _env.epics:
+        return lambda evt=None: _env.epics[name]  # of the latest event, whichever is passed
+    if name in ("EBeam", "FEEGasDetEnergy"):
+        return SimpleNamespace(
+            get=lambda evt: evt[name] and SimpleNamespace(**{k: lambda v=v: v for k, v in evt[name].items()})
+        )
+    if name in (CAMERA, _env.run["alias"]):
+        return SimpleNamespace(raw=lambda evt: evt["frame"])
+    raise KeyError(f"Missing Detector: {name}")

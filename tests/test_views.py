@@ -1,0 +1,180 @@
+"""`check`, `show` and `report`."""
+
+from dataclasses import replace
+
+import h5py
+import numpy as np
+import pytest
+from support import command, shots_of, write_frames
+from xtc import recorded, with_readings, written
+
+import femtopixar_psana as fp
+from femtopixar_psana.cli import show
+from femtopixar_psana.views.preflight import inspect_run, lag_finding
+from femtopixar_psana.views.shot_picture import draw_shots
+from femtopixar_psana.views.verdict import judge
+
+MARKUP = "<img src=x onerror=document.title=1> $a$ &amp;"
+
+
+def problems(shots, dark, model=None):
+    return {
+        finding.topic: finding.text
+        for finding in inspect_run(shots, dark, model)
+        if finding.level == "PROBLEM"
+    }
+
+
+def analysed(shots, model_file, folder, name="on.h5"):
+    command(
+        "analyze",
+        write_frames(folder / name, shots),
+        "--model",
+        model_file,
+        "-o",
+        folder / "r.h5",
+        "--overwrite",
+    )
+    return folder / "r.h5"
+
+
+@pytest.mark.psana
+def test_check_lists_what_it_found_and_passes_a_sound_run(model_file, scored, tmp_path, capsys):
+    events = recorded(scored[0][:120])
+    events[1::2] = [with_readings(event, xtcav=None) for event in events[1::2]]
+    source = written(tmp_path, events)
+    command("check", source, "--model", model_file)
+    said = capsys.readouterr().out
+    for words in (
+        "gasdet",
+        "XTCAV_strength_par_S",
+        "on 60 of 120 events",
+        "0.5 MeV a pixel",
+        "its own event",
+        "fits 60 of 60",
+        "Ready",
+    ):
+        assert words in said
+    with pytest.raises(fp.InputError, match="1 problem"):
+        command("check", source, "--model", model_file, "--use", "streak=70")
+    assert "take a lasing-off run and train again" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("lag", [-2, 1])
+def test_check_finds_frames_that_are_off_by_some_events(lag, dark, scored):
+    shots = [replace(scored[0][n], image=scored[0][n + lag].image) for n in range(2, 90)]
+    for given in (dark, None):
+        assert (
+            f"{abs(lag)} event(s) {'later' if lag > 0 else 'earlier'}" in problems(shots, given)["same shot"]
+        )
+
+
+def test_the_lag_test_does_not_guess():
+    rng = np.random.default_rng(0)
+    drift = np.linspace(0, 30, 400)
+    assert {lag_finding(*(drift + rng.normal(size=(2, 400)))).level for _ in range(30)} == {"WARNING"}
+    assert lag_finding(rng.normal(size=99), np.full(99, 250.1)).level == "WARNING"
+
+
+def test_check_names_each_problem_with_its_remedy(model, dark, scored):
+    shots = scored[0][:12]
+    for change, topic, remedy in (
+        (lambda shot: {"image": None}, "frames", "triggered"),
+        (lambda shot: {"image": np.minimum(shot.image * 8, 4095)}, "saturated", "lower its gain"),
+        (lambda shot: {"origin_px": (9, 9)}, "dark_mismatch", "--dark"),
+        (lambda shot: {"image": dark.counts}, "no_bunch", "no beam"),
+    ):
+        assert remedy in problems([replace(shot, **change(shot)) for shot in shots], dark, model)[topic]
+    assert problems([], dark).keys() == {"events"} and not problems(shots, dark, model)
+
+
+def test_show_picks_shots_in_each_way(model_file, scored, rows, tmp_path, monkeypatch):
+    shots, drawn = [*scored[0][:30]], []
+    shots[4] = replace(shots[4], charge_pc=400)
+    monkeypatch.chdir(tmp_path)
+    command("analyze", write_frames("on.h5", shots), "--model", model_file, "-o", "r.h5")
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    monkeypatch.setattr(
+        show,
+        "draw_shots",
+        lambda a, s: drawn.append([each.serial for each in s.values()]) or draw_shots(a, {"": fp.Shot(None)}),
+    )
+    strongest = [row for row in np.argsort(-rows["total_energy_uj"][:30]) if row != 4]
+    for source in (["../r.h5"], ["../on.h5", "--model", model_file]):
+        for choice, expected in (
+            ([], strongest[:3]),
+            (["--index", 7, 2], [7, 2]),
+            (["--timestamp", shots[9].timestamp], [9]),
+            (["--flagged", 1], [4]),
+        ):
+            command("show", *source, *choice, "-o", "shots.svg", "--overwrite")
+            assert drawn[-1] == expected
+        for choice, message in (
+            (["--index", 30], "--index is 30"),
+            (["--timestamp", 1], "no event with the timestamp 1"),
+        ):
+            with pytest.raises(fp.InputError, match=message):
+                command("show", *source, *choice, "-o", "other.png")
+
+
+def test_show_draws_flagged_shots_too(model, scored):
+    good = scored[0][0]
+    shots = {
+        "good": good,
+        "long": shots_of(1, 8, length_fs=170)[0][0],
+        "cut": replace(good, image=good.image[:, :180]),
+    }
+    figure = draw_shots(fp.Analyzer(model), shots)
+    titles, labels = [ax.get_title() for ax in figure.axes[:12]], {ax.get_ylabel() for ax in figure.axes}
+    assert titles[0] == "good" and "unfamiliar_bunch" in titles[1] and "clipped" in titles[2]
+    assert "µJ" in titles[9] and titles[10].startswith("not to be trusted")
+    assert {"electron energy (MeV)", "X-ray power (GW)", "lasing-off reference", "camera row"} <= labels
+
+
+def test_the_verdict_follows_the_run(model_file, scored, off_shots, tmp_path):
+    shots = scored[0][:80]
+    for changed, level, words in (
+        (shots, "good", "fits this run"),
+        (
+            [replace(shot, image=0 * shot.image + 40) if n % 2 else shot for n, shot in enumerate(shots)],
+            "good",
+            "fits",
+        ),
+        (
+            [replace(shot, charge_pc=400) if n % 4 == 0 else shot for n, shot in enumerate(shots)],
+            "doubtful",
+            "% of the bunches are flagged",
+        ),
+        (
+            [replace(shot, gem_uj=other.gem_uj) for shot, other in zip(shots, shots[1:])],
+            "doubtful",
+            "gas monitor disagrees",
+        ),
+        (off_shots[:80], "doubtful", "No lasing"),
+        ([replace(shot, charge_pc=0) for shot in shots[:3]], "bad", "No usable shot"),
+    ):
+        verdict = judge(fp.load(analysed(changed, model_file, tmp_path)))
+        assert verdict.level == level and words in verdict.headline
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("usable", [True, False])
+def test_the_report_stands_alone_and_keeps_text_as_text(usable, page, model_file, scored, tmp_path):
+    result = analysed(
+        [replace(shot, charge_pc=shot.charge_pc * usable) for shot in scored[0][:100]],
+        model_file,
+        tmp_path,
+        f"{MARKUP}.h5",
+    )
+    with h5py.File(result, "a") as file:
+        file["UserDataCfg/femtopixar/dark_source"][()] = f"</td><script>document.title=1</script>{MARKUP}"
+    command("report", result, "-o", tmp_path / "report.html")
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.inner_text("#verdict h2") == ("The model fits this run" if usable else "No usable shot")
+    assert MARKUP in page.title() and page.inner_text("body").count(MARKUP) == 3
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * (
+        3 if usable else 1
+    )
+    assert usable or "bad_charge" in page.inner_text("table")
+    assert [url for url in page.asked if not url.startswith("data:")] == [page.url] and not page.errors
