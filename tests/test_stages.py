@@ -14,7 +14,7 @@ from femtopixar_psana.pulses.fit import PulseFit
 from femtopixar_psana.pulses.prior import ENVELOPE_SIGMAS, unit_pulse
 from femtopixar_psana.records import moved, select
 from femtopixar_psana.reference.inpainter import mask_bins
-from femtopixar_psana.reference.linear import Filler
+from femtopixar_psana.reference.linear import Filler, FillTable
 
 
 @pytest.fixture(scope="module")
@@ -47,9 +47,9 @@ def test_the_linear_fill_is_the_conditional_mean(model, deviations):
     expected = covariance[hidden][:, ~hidden] @ np.linalg.solve(
         covariance[~hidden][:, ~hidden], shot[~hidden]
     )
-    assert Filler(precision, masked[None])(deviations[:1]).flatten()[hidden].numpy() == pytest.approx(
-        expected, abs=1e-4
-    )
+    assert Filler(FillTable(precision, slice(60, 99)), masked[None])(deviations[:1]).flatten()[
+        hidden
+    ].numpy() == pytest.approx(expected, abs=1e-4)
 
 
 def test_nothing_under_a_mask_leaks_into_the_reference(model, moments):

@@ -21,15 +21,14 @@ def median_above(counts: np.ndarray, threshold: float) -> np.ndarray:
 
 def main_islands(region: np.ndarray) -> np.ndarray:
     """The region without its specks."""
-    count, islands = cv2.connectedComponents(region, connectivity=8)
-    if count <= 2:
+    # Tracing outlines touches far fewer pixels than labelling does.
+    outlines, _ = cv2.findContours(region, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+    if len(outlines) <= 1:
         return region
-    areas = np.bincount(islands[region.view(bool)])
-    first, *others = np.flatnonzero(areas >= ISLAND_SHARE * areas.max()).tolist()
-    kept = islands == first
-    for label in others:
-        kept |= islands == label
-    return kept.view(np.uint8)
+    areas = [cv2.contourArea(outline) + len(outline) / 2 + 1 for outline in outlines]  # Pick's theorem
+    least = ISLAND_SHARE * max(areas)
+    kept = [outline for outline, area in zip(outlines, areas) if area >= least]
+    return cv2.drawContours(np.zeros_like(region), kept, -1, (1,), cv2.FILLED) & region
 
 
 def widen(region: np.ndarray, rows: int, columns: int) -> np.ndarray:

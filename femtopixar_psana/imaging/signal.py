@@ -24,7 +24,7 @@ MIN_AREA_PX = 100
 SATURATED_PX = 5
 MOST_COUNTS = 1e15  # so that sums and products stay finite
 CLIPPING = 2.0  # in thresholds; a fainter halo may run off the frame
-MARGIN_ROWS, MARGIN_COLUMNS = 20, 12
+MARGIN_ROWS, MARGIN_COLUMNS = 32, 18
 STRIPE_ROWS, STRIPE_SIGMAS = 8, 3.0
 RIMS: tuple[Any, ...] = np.s_[:2], np.s_[-2:], np.s_[:, :2], np.s_[:, -2:]
 

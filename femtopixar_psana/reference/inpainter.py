@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from .linear import Filler, gaussian
+from .linear import Filler, FillTable, gaussian
 from .template import CURRENT, LASING, Template
 from .unet import UNet
 
@@ -47,8 +48,12 @@ class Inpainter:
     detail_scale: Tensor
     network: UNet
 
+    @cached_property
+    def _whole_table(self) -> FillTable:
+        return FillTable(self.precision)
+
     def prepare(self, deviations: Tensor, masked_bins: Tensor, filler: Filler | None = None) -> Inpainting:
-        linear = (filler or Filler(self.precision, masked_bins))(deviations)
+        linear = (filler or Filler(self._whole_table, masked_bins))(deviations)
         mask = torch.zeros_like(deviations[:, :1]).scatter(2, masked_bins[:, None], 1.0)
         # Centred again, since the first centring knew what the mask hides.
         visible = self.template.centred(linear)

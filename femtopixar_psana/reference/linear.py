@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.linalg import cholesky_ex, solve_triangular
 
-from .template import LOSS, Template
+from .template import LASING, LOSS, Template
 
 FOLDS = 4
 DRIFT_REACH, DRIFT_SHOTS = 0.25, 12
@@ -99,18 +99,29 @@ def amplitude_noise(shapes: Tensor, channel: int, precision: Tensor) -> Tensor:
     return (shapes @ precision.view(3, bins, 3, bins)[channel, :, channel] * shapes).sum(1).rsqrt()
 
 
+class FillTable:
+    """The part of the precision that filling needs, if no mask leaves the bins of `span`."""
+
+    def __init__(self, precision: Tensor, span: slice = slice(None)) -> None:
+        self.bins = len(precision) // 3
+        self.first, last, _ = span.indices(self.bins)
+        self.count = last - self.first
+        self.columns = precision.view(-1, 3, self.bins)[:, LASING, span].flatten(1).contiguous()
+
+
 class Filler:
     """Replaces LOSS and HEAT in a batch's masked bins (shots, count) by their expectation given all else."""
 
-    def __init__(self, precision: Tensor, masked_bins: Tensor) -> None:
-        bins = len(precision) // 3
-        self._hidden = hidden = torch.cat([masked_bins + bins, masked_bins + 2 * bins], dim=1)
-        self._rows = precision.index_select(0, hidden.flatten()).view(*hidden.shape, -1)
-        self._root = cholesky_ex(self._rows.gather(2, hidden[:, None].expand(-1, hidden.shape[1], -1)).mT).L
+    def __init__(self, table: FillTable, masked_bins: Tensor) -> None:
+        self._hidden = hidden = torch.cat([masked_bins + table.bins, masked_bins + 2 * table.bins], dim=1)
+        self._in_table = torch.cat([masked_bins, masked_bins + table.count], dim=1) - table.first
+        self._columns, places = table.columns, self._in_table[:, None].expand(-1, hidden.shape[1], -1)
+        rows = table.columns.index_select(0, hidden.flatten()).view(*hidden.shape, -1)
+        self._root = cholesky_ex(rows.gather(2, places).mT).L
 
     def __call__(self, deviations: Tensor) -> Tensor:
         known = deviations.flatten(1).scatter(1, self._hidden, 0.0)
-        filled = solve_factored(self._root, (known[:, None] @ self._rows.mT).mT)
+        filled = solve_factored(self._root, (known @ self._columns).gather(1, self._in_table)[..., None])
         return known.scatter(1, self._hidden, -filled[..., 0]).view_as(deviations)
 
 

@@ -18,7 +18,7 @@ from .address import RunAddress, SharedMemory
 from .events import EventReader
 from .layout import wanted_detectors
 from .psana2_daq import Psana2Daq
-from .psana_import import closing_receives, import_psana
+from .psana_import import closing_receives, import_psana, reading_in_place
 from .source import Request, Source, Wanted
 from .xtc2_files import RunFiles, survey_file, survey_run
 
@@ -69,7 +69,10 @@ class Psana2Source(Source):
         if isinstance(self._address, RunAddress):
             if wanted:
                 self._open(wanted)  # psana takes a filter only when it opens a run
-            with closing_receives(self._run.comms) if self._engine else nullcontext():
+            with (
+                closing_receives(self._run.comms) if self._engine else nullcontext(),
+                reading_in_place(self._psana),
+            ):
                 yield from map(self._reader, islice(self._run.events(), limit if self.live else None))
             return
         # Without an index, every rank reads it all. Shared memory hands each event to one rank.

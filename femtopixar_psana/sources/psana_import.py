@@ -1,4 +1,4 @@
-"""Imports psana2 without letting it reach for SLAC's servers, and tidies up after its MPI engine."""
+"""Imports psana2 without letting it reach for SLAC's servers, and works around its rough edges."""
 
 from __future__ import annotations
 
@@ -39,6 +39,19 @@ def numpy_1_types() -> AbstractContextManager:
     """Parts of psana 4.3.4 read a table, when they are imported, that numpy 2 no longer has."""
     types = {"int": [np.int64], "uint": [np.uint64], "float": [np.float64], "complex": [np.complex128]}
     return patch.dict(vars(np), sctypes=vars(np).get("sctypes", types))
+
+
+def reading_in_place(psana: Any) -> AbstractContextManager:
+    """psana copies each frame once more after reading it, which is a seventh of all that a shot costs."""
+    manager = psana.psexp.event_manager.EventManager
+    read_with_retries = manager._read
+
+    def read(self: Any, descriptor: int, size: int, offset: int) -> Any:
+        chunk = np.empty(size, np.uint8).data
+        whole = os.preadv(descriptor, [chunk], offset) == size
+        return chunk if whole else read_with_retries(self, descriptor, size, offset)
+
+    return patch.object(manager, "_read", read)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from ...pulses.prior import PulsePrior
 from ...pulses.probes import make_probes
 from ...pulses.search import MaskSearch, Placement
 from ...reference.inpainter import Inpainter, mask_bins
-from ...reference.linear import Filler
+from ...reference.linear import Filler, FillTable
 
 WIDTH_PASSES = 2  # a guessed width gives the roughness a wrong envelope, so the fit starts over from its own
 
@@ -42,6 +42,10 @@ class Estimator:
         loose = replace(prior, heat_scatter=torch.full_like(prior.heat_scatter, 100))
         self.fit = PulseFit(prior if tied else loose, inpainter.precision, self.template)
         self.probes = make_probes(self.template, inpainter.precision, prior)
+        # Masks that meet are pushed apart, and at an end of the axis they are pushed inward.
+        ends = self.template.time_fs.new_tensor([[prior.window_fs[0]], [prior.window_fs[1]]])
+        reached = mask_bins(ends, self.template.time_fs, prior.pulses * prior.mask_bins + 2)
+        self.fill_table = FillTable(inpainter.precision, slice(int(reached.min()), int(reached.max()) + 1))
 
     @torch.no_grad()
     def __call__(self, deviations: Tensor, masks_fs: Tensor | None = None) -> Estimate:
@@ -51,7 +55,7 @@ class Estimator:
         masked_bins = mask_bins(placement.pulses.time_fs, self.template.time_fs, self.prior.mask_bins)
         # Tails outside the masks would pull the reference down, so the context goes without them.
         context = self.template.centred(deviations - placement.signal)
-        filler = Filler(self.inpainter.precision, masked_bins)
+        filler = Filler(self.fill_table, masked_bins)
         inpainting = self.inpainter.prepare(context, masked_bins, filler)
         correction = self.inpainter.correction(inpainting)
         measured = context + placement.signal
