@@ -27,7 +27,7 @@ def concatenate(records: Sequence[Record]) -> Record:
     return records[0] if len(records) == 1 else _mapped(lambda *parts: torch.cat(parts), *records)
 
 
-def select(record: Record, rows: Tensor) -> Record:
+def select(record: Record, rows: Tensor | slice) -> Record:
     return _mapped(lambda tensor: tensor[rows], record)
 
 

@@ -231,6 +231,19 @@ def test_a_device_short_of_memory_gets_smaller_batches_and_then_a_clear_error(
         fp.analyze(scored[0][:3], model)
 
 
+def test_a_gpu_too_small_for_training_is_a_plain_error(interrupted, dark, tmp_path):
+    code = """
+        import torch
+        from femtopixar_psana.cli import train
+        def too_large(*_):
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory")
+        train.train_model = too_large
+    """
+    fp.save_dark(dark, tmp_path / "dark.h5")
+    done = tampered(code, "train", interrupted[0], "--dark", tmp_path / "dark.h5", "-o", tmp_path / "m.h5")
+    assert done.returncode == 1 and "smaller --width" in done.stderr and "Traceback" not in done.stderr
+
+
 def test_an_unwritable_output_fails_before_any_shot_is_read(interrupted, model_file, capsys):
     with pytest.raises(fp.InputError, match="cannot write"):
         command("analyze", interrupted[0], "--model", model_file, "-o", interrupted[0] / "r.h5")

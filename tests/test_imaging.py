@@ -108,7 +108,7 @@ def test_a_stripe_of_the_camera_is_no_slice(dark, scored, offset):
 def test_a_square_around_the_bunch_lies_where_it_is_asked_for(dark, signs):
     bunch = find_bunch(shots_of(1, seed=3, fs_per_px=signs[0], mev_per_px=0.5 * signs[1])[0][0], dark)
     rows, columns = bunch.counts.shape
-    square = bunch.square(-150, -7, 300)
+    square = bunch.square(-150, -7, 350)
     assert np.array_equal(square[150 : 150 + rows, 7 : 7 + columns] * (bunch.counts != 0), bunch.counts)
     assert not square[:20].any() and square[140:150].std() > 3
 

@@ -107,7 +107,7 @@ def _incomplete(path: Path) -> Path:
 
 def _require_rows(parts: list[Part], source: Source, fault: str | None) -> None:
     rows = sum(len(part.places) for part in parts)
-    if not fault and source.count not in (None, rows):
+    if not fault and rows < (source.count or 0):
         raise InputError(
             f"{rows} rows reached the disk for {source.count} events; run the same command again"
         )

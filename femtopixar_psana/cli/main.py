@@ -37,7 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (Exception, KeyboardInterrupt) as error:
         # Where a fault strikes many ranks at once, the first to speak ends the rest before they repeat it.
         time.sleep(STAGGER_SECONDS * min(world.rank, STAGGERED_RANKS))
-        if isinstance(error, (InputError, OSError, KeyboardInterrupt)):
+        if type(error).__name__ == "OutOfMemoryError":  # torch's, in training; analysis halves its batches
+            _complain(options.command, "the GPU is out of memory; take a larger one, or a smaller --width")
+        elif isinstance(error, (InputError, OSError, KeyboardInterrupt)):
             _complain(options.command, str(error) or "interrupted")
         else:
             traceback.print_exc()

@@ -28,7 +28,12 @@ def claim(device: torch.device) -> None:
     cv2.setNumThreads(1)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        torch.backends.cudnn.allow_tf32 = False  # on by default, and it rounds to 10 bits
+
+
+def keep_float32(device: torch.device) -> None:
+    """By default a GPU rounds its convolutions to 10 bits. That does for training, but not for results."""
+    if device.type == "cuda":
+        torch.backends.cudnn.allow_tf32 = False
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:

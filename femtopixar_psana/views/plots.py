@@ -34,7 +34,7 @@ def histograms(
     ax.set(xlabel=label, ylabel="shots")
     everything = np.concatenate([np.empty(0), *series.values()])
     if not np.isfinite(everything).any():
-        return say_empty(ax, "no shot to show")
+        return say_empty(ax, "nothing to show")
     edges = np.linspace(
         *span or usual_range(everything), int(np.clip(1.5 * np.sqrt(len(everything) / len(series)), 10, 80))
     )

@@ -129,7 +129,7 @@ def _trends(result: Result) -> Figure:
     for ax, chosen in ((energy, good), (timing, clear)):
         if not chosen.any():
             ax.clear()
-            say_empty(ax, "no shot to show")
+            say_empty(ax, "nothing to show")
     return figure
 
 

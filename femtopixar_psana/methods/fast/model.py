@@ -10,6 +10,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from ...parallel.devices import keep_float32
 from ...pulses.prior import FWHM_PER_SIGMA, PulsePrior
 from ...records import moved
 from ...reference.inpainter import Inpainter
@@ -66,6 +67,7 @@ class FastModel(Model):
 
 class FastWorker:
     def __init__(self, model: FastModel, device: torch.device) -> None:
+        keep_float32(device)
         self._model, self._device = model, device
         self._estimator = moved(Estimator(model.inpainter, model.prior), device)
         self._limits = moved(model.limits, device)
@@ -93,13 +95,14 @@ class FastWorker:
     def _for_one_shot(self) -> Callable[[Tensor], dict[str, Tensor]]:
         """A lone shot's time goes to calling a thousand small operations, so they are recorded and replayed.
 
-        No step depends on a shot's values, as the test on the meta device shows.
+        No step depends on a shot's values, as the test on the meta device shows. `torch.compile`, which
+        is to replace tracing, would need a compiler on every rank.
         """
         self._estimator.inpainter.network.requires_grad_(False)  # a copy; see `moved`
         example = self._estimator.template.moments(self._model.held_out[:1].double())
         self._columns(example)  # fills the caches, which must not be recorded
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that the record holds for this shape only
+            warnings.simplefilter("ignore")  # that the record holds for this shape only, and is deprecated
             return torch.jit.trace(
                 lambda moments: self._columns(moments), example, strict=False, check_trace=False
             )

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ...imaging.square import SIDE_PX
+from ...parallel.devices import keep_float32
 from ...records import moved
 from ...status import Status
 from ..model import Findings
@@ -78,6 +79,7 @@ class PaperModel(PlainModel):
 
 class PaperWorker:
     def __init__(self, model: PaperModel, device: torch.device) -> None:
+        keep_float32(device)
         self._model, self._device, self._readout = model, device, PlainReadout(model.basis, device)
         self._network = moved(model.network, device).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         on_gpu, (width,) = device.type == "cuda", model.network.arguments
