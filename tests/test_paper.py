@@ -117,7 +117,7 @@ def test_a_strip_equals_the_whole_pass(narrow, off, start):
 
 def test_the_search_equals_a_plain_loop_over_a4s_candidates(narrow, dark, scored):
     pictures = Pictures.of(collect(scored[0][:2], dark, squares=True).shots, narrow.peak, CPU)
-    energies = search.candidate_energies(narrow.network, narrow.geometry, pictures)
+    energies = search.Candidates(narrow.network, narrow.geometry, pictures).all()
     starts = search.find_masks(narrow.network, narrow.geometry, pictures)
     for number, shot in enumerate(scored[0][:2]):
         image, region = pictures.images[number, 0].numpy(), pictures.region[number, 0].numpy()
@@ -145,13 +145,13 @@ def test_half_precision_leaves_close_calls_to_single(narrow, off, monkeypatch):
     exact[1, 6], exact[2, 31] = 8.98, 3.99
     rounded = exact.clone()
     rounded[1, 6], rounded[2, 31] = 9.02, 4.03
+    asked = []
+    monkeypatch.setattr(search.Candidates, "all", lambda _: rounded)
     monkeypatch.setattr(
-        search,
-        "candidate_energies",
-        lambda _, __, p, half=False: rounded if half else exact[-len(p.images) :],
+        search.Candidates, "at", lambda _, start, shots: asked.append(start) or exact[shots, start - 100]
     )
     starts = search.find_masks(narrow.network, narrow.geometry, Pictures.of(off.shots[:3], 1, CPU), half=True)
-    assert starts.tolist() == [[105, 130]] * 3
+    assert starts.tolist() == [[105, 130]] * 3 and asked == [105, 106, 130, 131]
 
 
 def test_a_network_that_knows_the_lasing_off_twin_gives_the_true_energies(narrow, dark):
