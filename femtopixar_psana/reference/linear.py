@@ -12,7 +12,7 @@ from torch.linalg import cholesky_ex, solve_triangular
 from .template import LASING, LOSS, Template
 
 FOLDS = 4
-DRIFT_REACH, DRIFT_SHOTS = 0.25, 12
+DRIFT_REACH, DRIFT_SHOTS, KINK_SHOTS = 0.25, 12, 18
 GLOBAL_MODES = 12
 NOISE_FLOOR = 1e-4  # of a channel's variance; keeps empty bins invertible
 STATIONARY_SHARES = (0.003, 0.03, 0.2, 0.6, 1.0)
@@ -86,9 +86,12 @@ def _covariances(
     apart = lag.double().abs() / (DRIFT_REACH * bins)
     drift = (1 + apart) * torch.exp(-apart) * torch.outer(window, window)
     always += inflation * DRIFT_SHOTS / (shots + 4) * torch.block_diag(0 * drift, drift, drift)
+    # Nor can it show that the bunch is smooth. With kinks allowed, a fill trusts its edges' slopes less.
+    kinked = (KINK_SHOTS / (shots + 4)) ** 2 * torch.exp(-apart) * torch.outer(window, window)
+    kinks = torch.block_diag(0 * kinked, kinked, kinked)
     for reach, share, earlier_share in choices:
         taper = gaussian(lag.double() / (reach * bins)).repeat(3, 3)
-        own = (1 - share) * (modes + taper * (sample - modes)) + share * taper * stationary
+        own = (1 - share) * (modes + taper * (sample - modes)) + share * taper * stationary + kinks
         keep = (1 - earlier_share * (earlier.diagonal() > 0).double()).sqrt()
         yield own * torch.outer(keep, keep) + earlier_share * earlier + always
 
