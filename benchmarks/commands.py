@@ -32,11 +32,11 @@ def training(bench: Bench) -> None:
 def analysis(bench: Bench) -> None:
     for setup in MOST_UJ:
         words = bench.run(setup, TEST), "--model", bench.model(setup), "--dark", bench.dark(setup)
-        one = _per_shot(bench, setup, f"xtc2, {setup} frames, one core", words, cores=1)
+        one = per_shot(bench, setup, f"xtc2, {setup} frames, one core", words, cores=1)
         if setup != "triple":
-            _per_shot(bench, setup, f"xtc2, {setup} frames, 2 ranks", words, ranks=2, against=one)
+            per_shot(bench, setup, f"xtc2, {setup} frames, 2 ranks", words, ranks=2, against=one)
             frames = _exported(words[0], bench.root / setup / "frames.h5")
-            _per_shot(bench, setup, f"frame file, {setup} frames, one core", (frames, *words[1:]), cores=1)
+            per_shot(bench, setup, f"frame file, {setup} frames, one core", (frames, *words[1:]), cores=1)
             frames.unlink()
         if setup == "full":
             say("`check`, 500 full frames", cost_of(command("check", *words)))
@@ -56,7 +56,7 @@ def methods(bench: Bench) -> None:
         model, cost = bench.train("small", name, *options)
         say(f"`train`, {name}", cost)
         words = bench.run("small", TEST), "--model", model
-        _per_shot(
+        per_shot(
             bench,
             "small",
             f"{name}, one core",
@@ -68,7 +68,7 @@ def methods(bench: Bench) -> None:
         )
 
 
-def _per_shot(
+def per_shot(
     bench: Bench,
     setup: str,
     label: str,

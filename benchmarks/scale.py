@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from bench import BEAMLINES, LASING, TEST, Bench
+from commands import FEW, per_shot
 from timing import cost_of, femtopixar, say, scored_file, truth_uj
 
 import femtopixar_psana as fp
@@ -24,25 +25,20 @@ LONG_SHOTS, GATHERED_ROWS, RANKS, TRAINING_SHOTS = 150_000, 1_500_000, 30, 30_00
 
 
 def long_runs(bench: Bench) -> None:
-    shots, folder, result = (
-        list(fp.read_shots(bench.run("small", TEST))),
-        bench.root / "long",
-        bench.root / "result.h5",
-    )
+    shots, folder = list(fp.read_shots(bench.run("small", TEST))), bench.root / "long"
     repeated = (
         replace(shot, timestamp=_timestamp(n)) for n, shot in enumerate(islice(cycle(shots), LONG_SHOTS))
     )
     write_run(
         folder, daq.EXPERIMENT, 1, daq.streams(BEAMLINES["small"]), daq.record(BEAMLINES["small"], repeated)
     )
-    truth = np.resize(truth_uj(bench.root / "small", TEST), (LONG_SHOTS, 2))
-    for count in (LONG_SHOTS // 10, LONG_SHOTS):
-        words = f"exp=simulated,run=1,dir={folder}", "--model", bench.model("small"), "--max-shots", count
-        say(
-            f"`analyze`, {count:,} small frames, 2 ranks",
-            femtopixar("analyze", *words, "-o", result, ranks=2),
-            scored_file(result, truth, 3),
+    words, one = (f"exp=simulated,run=1,dir={folder}", "--model", bench.model("small")), None
+    for count, ranks in ((LONG_SHOTS // 10, 1), (LONG_SHOTS // 10, 2), (LONG_SHOTS, 2)):
+        label, repeats = f"{count:,} small frames, {ranks} rank(s)", 2 if count < LONG_SHOTS else 1
+        seconds = per_shot(
+            bench, "small", label, words, (FEW, count), None, repeats, one, ranks=ranks, cores=ranks
         )
+        one = one or seconds
     shutil.rmtree(folder)
 
 

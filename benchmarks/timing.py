@@ -61,7 +61,7 @@ def truth_uj(folder: Path, run: int) -> np.ndarray:
 
 def scored(energy_uj: np.ndarray, truth: np.ndarray, most_uj: float) -> str:
     """A timing counts only with a right answer."""
-    error = energy_uj - truth[: len(energy_uj)]
+    error = energy_uj - np.resize(truth, energy_uj.shape)  # a long run repeats its shots
     kept, rms = np.isfinite(error).mean(), np.sqrt(np.nanmean(error**2))
     if not (kept >= 0.9 and rms <= most_uj):
         raise RuntimeError(

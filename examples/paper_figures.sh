@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Makes the paper's figures for simulated 0, 20 and 30 fs set-ups, by all four methods.
 #   examples/paper_figures.sh FOLDER
-# As in the paper, one network serves all three. With the defaults it takes about 75 minutes on one core.
+# As in the paper, one network serves all three. With the defaults it takes about 65 minutes on one core.
 # On a GPU, set WIDTH=64 and more MINUTES. The variables below can be set likewise.
 set -euo pipefail
 mkdir -p "${1:?usage: paper_figures.sh FOLDER}"

@@ -86,6 +86,7 @@ def _follow(options: Namespace, board: Board, patience: float | None) -> tuple[i
 def _feed(options: Namespace, sink: Connection) -> None:
     """Sends `Batch`es, whether the data are simulated, or as text what is wrong."""
     sink.send("")
+    multiprocessing.set_start_method("fork", force=True)  # else psana's locks outlive a killed feed
     try:
         source = source_from(options.source, options, World(), live=True, sound_part=True)
         resolve_folders(options, [source])
@@ -95,6 +96,8 @@ def _feed(options: Namespace, sink: Connection) -> None:
         )
         sink.send(source.simulated)
         run_feed(analyzer, source.shots() if source.live else paced(source.shots(), options.replay_hz), sink)
+        while source.next_run():
+            run_feed(analyzer, source.shots(), sink)
         sink.send(source.fault or "")
     except (InputError, OSError) as error:
         with suppress(OSError):

@@ -15,7 +15,7 @@ from ..views.verdict import count_statuses, main_loss
 from .feed import Batch
 
 KEPT_SHOTS, JUDGED_SHOTS = 1200, 240
-RATE_SECONDS, SILENT_SECONDS, FRESH_SECONDS = 5.0, 3.0, 0.2
+RATE_SECONDS, SILENT_SECONDS, FRESH_SECONDS = 5.0, 3.0, 0.1
 ALARM_LOSS = 0.3
 LONGEST_DROP_NS = 2e9  # a longer gap is a pause
 

@@ -81,9 +81,16 @@ class Psana2Source(Source):
             if self.live
             else (world.rank, self.count, world.size)
         )
-        for event in islice(self._events(), *share):
+        for event in islice(self._run.events(), *share):
             if wanted is None or wanted(event.timestamp, event.timestamp):
                 yield self._reader(event)
+
+    def next_run(self) -> bool:
+        if not isinstance(self._address, SharedMemory) or (run := next(self._runs, None)) is None:
+            return False
+        self._run = run
+        self._reader = self._make_reader()
+        return True
 
     def facility_dark(self) -> Dark | None:
         return Psana2Daq(self._run).facility_dark(self.read_from["camera"], self.runs)
@@ -96,13 +103,6 @@ class Psana2Source(Source):
             if isinstance(self._address, Path)
             else RunFiles([], [], None)
         )
-
-    def _events(self) -> Iterator[Any]:
-        yield from self._run.events()
-        for run in self._runs if self.live and self._request.live else ():
-            self._run = run
-            self._reader = self._make_reader()
-            yield from self._run.events()
 
     def _open(self, wanted: Wanted | None) -> None:
         address = self._address

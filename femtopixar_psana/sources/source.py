@@ -19,7 +19,7 @@ class Request:
     """`use` overrides detectors and calibration. With `frames_only`, beam data are not needed.
 
     With `sound_part`, a run that is cut short is read as far as it goes. With `live`, one that is still
-    being written is followed from its latest events on, and shared memory from run to run.
+    being written is followed from its latest events on.
     """
 
     max_shots: int | None = None
@@ -49,6 +49,10 @@ class Source(ABC):
     @abstractmethod
     def shots(self, wanted: Wanted | None = None) -> Iterator[Shot]:
         """This rank's share. Every rank must run it to its end, once."""
+
+    def next_run(self) -> bool:
+        """Wait for shared memory's next run, which `shots` then gives. False if there can be none."""
+        return False
 
     def facility_dark(self) -> Dark | None:
         """The dark that `xtcavDark` made for this run, if there is one."""
