@@ -25,11 +25,8 @@ SHOTS, THEIR_SHOTS, REPEATS = 640, 128, 3
 
 
 def loops(bench: Bench) -> None:
-    source, model, dark = (
-        bench.run("full", TEST),
-        fp.load_model(bench.model("full")),
-        fp.load_dark(bench.dark("full")),
-    )
+    source, model = bench.run("full", TEST), fp.load_model(bench.model("full"))
+    dark = fp.load_dark(bench.dark("full"))
     truth, theirs = truth_uj(bench.root / "full", TEST), PsanaXtcav(dark)
     reference = theirs.reference([shot for shot, _ in fp.simulate(BEAMLINES["full"], 100, 1, lasing=False)])
     os.sched_setaffinity(0, CORES[:1])

@@ -45,11 +45,8 @@ class Inspection:
 
     def reference(self) -> Reference:
         mask, square = self.findings.mask[0].cpu().numpy() > 0, self.reduced.square
-        counts, time_fs, energy_mev = (
-            self.bunch.counts,
-            self.reduced.slices.time_fs,
-            row_energy_mev(self.bunch),
-        )
+        counts, time_fs = self.bunch.counts, self.reduced.slices.time_fs
+        energy_mev = row_energy_mev(self.bunch)
         if square is not None and self.findings.pictures is not None:
             scale, pixels = counts.sum() / TOTAL_LIGHT, np.arange(SIDE_PX)
             counts = square.light.astype(np.float32) * np.unpackbits(square.packed_region, axis=1) * scale

@@ -22,10 +22,8 @@ def test_a_saved_model_gives_the_same_rows(model, model_file, rows, scored):
 @pytest.mark.parametrize("method", ["fast", "paper", "classical", "polynomial"])
 def test_files_of_format_1_still_open(method):
     folder = ROOT / "tests" / "format1"
-    model, dark = (
-        fp.load_model(folder / f"simulated-{method}-model.h5"),
-        fp.load_dark(folder / "simulated-dark.h5"),
-    )
+    model = fp.load_model(folder / f"simulated-{method}-model.h5")
+    dark = fp.load_dark(folder / "simulated-dark.h5")
     stored = fp.load(folder / f"simulated-{method}-result.h5")
     assert np.array_equal(dark.counts, model.dark.counts)
     assert stored.good.all() and stored.about["method"] == model.method == method

@@ -121,10 +121,8 @@ def test_the_search_equals_a_plain_loop_over_a4s_candidates(narrow, dark, scored
     starts = search.find_masks(narrow.network, narrow.geometry, pictures)
     for number, shot in enumerate(scored[0][:2]):
         image, region = pictures.images[number, 0].numpy(), pictures.region[number, 0].numpy()
-        charge_pc, rows_mev = (
-            image * region * shot.charge_pc / (image * region).sum(),
-            np.arange(240) * shot.mev_per_px,
-        )
+        charge_pc = image * region * shot.charge_pc / (image * region).sum()
+        rows_mev = np.arange(240) * shot.mev_per_px
         found = {}
         for start in range(100, 161 - 16 + 1):
             masked = image.copy()

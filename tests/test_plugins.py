@@ -94,11 +94,8 @@ def test_the_adapter_has_psanas_methods_shapes_and_units(source, expected, model
     } == {None}
     for event, row, shot in zip(events, expected[1:5], scored[0][1:]):
         assert xtcav.processEvent(event) is True
-        (time_fs, power_gw), full, profile = (
-            xtcav.xRayPower(method="COM"),
-            xtcav.fullResults(),
-            theirs.profile(shot),
-        )
+        (time_fs, power_gw), full = xtcav.xRayPower(method="COM"), xtcav.fullResults()
+        profile = theirs.profile(shot)
         assert time_fs.shape == power_gw.shape == (1, len(model.time_fs))
         assert power_gw[0] == pytest.approx(row["power_gw"], abs=1e-3)
         assert xtcav.xRayEnergyPerBunch() == pytest.approx([1e-6 * row["total_energy_uj"]], rel=1e-4)

@@ -23,10 +23,8 @@ def test_energies_do_not_change_under_mirroring_shifting_and_gain(seed, model, s
 
 @pytest.mark.parametrize("seed", range(3))
 def test_no_value_of_a_shot_gives_an_infinity_or_a_number_under_a_flag(seed, model, scored, rows):
-    rng, extremes = (
-        np.random.default_rng(seed),
-        [0, -50, 1e-300, 1e-30, 1e-3, 1e6, 1e30, 1e300, np.inf, -np.inf, np.nan],
-    )
+    rng = np.random.default_rng(seed)
+    extremes = [0, -50, 1e-300, 1e-30, 1e-3, 1e6, 1e30, 1e300, np.inf, -np.inf, np.nan]
     shots = [
         replace(
             shot,

@@ -68,10 +68,8 @@ def test_its_current_and_centroid_agree_with_psana_xtcav(dark, sign):
         stats, units = theirs.image_stats[0], theirs.physical_units
         sliced = slice_batch(collect([shot], dark).shots, CPU).in_equal_slices(120)
         current, energy, _ = sliced.moments()[0].numpy()
-        time_fs, core = (
-            (sliced.start_fs + sliced.fs_per_px * torch.arange(120))[0],
-            current > 0.5 * current.max(),
-        )
+        time_fs = (sliced.start_fs + sliced.fs_per_px * torch.arange(120))[0]
+        core = current > 0.5 * current.max()
         their_current = np.interp(time_fs, units.xfs, stats.xProfile * shot.charge_pc / abs(units.xfsPerPix))
         their_energy = np.interp(time_fs, units.xfs, (stats.yCOMslice - stats.yCOM) * units.yMeVPerPix)
         assert rms((current / their_current - 1)[core]) < 0.02
@@ -79,10 +77,8 @@ def test_its_current_and_centroid_agree_with_psana_xtcav(dark, sign):
 
 
 def test_it_measures_a_bunch_that_lases_all_along(dark):
-    off, lasing = (
-        shots_of(400, seed=2, lasing=False, **WHOLE_BUNCH)[0],
-        shots_of(150, seed=3, **WHOLE_BUNCH)[0],
-    )
+    off = shots_of(400, seed=2, lasing=False, **WHOLE_BUNCH)[0]
+    lasing = shots_of(150, seed=3, **WHOLE_BUNCH)[0]
     shots, energy_uj, time_fs = shots_of(100, seed=4, **WHOLE_BUNCH)
     one = replace(CLASSICAL, pulses=1, groups=100)
     for equation in ("s1", "s2"):
@@ -111,10 +107,8 @@ def test_the_polynomial_is_of_degree_13_or_the_highest_that_converges():
 
 def test_the_polynomial_is_right_on_a_bunch_without_fine_structure(dark):
     smooth = {"foil_mev": 0, "microbunching_mev": 0.02, "slots_fs": (5.0,), "pulse_uj": 50}
-    off, (shots, energy_uj, _) = (
-        shots_of(60, seed=2, lasing=False, **smooth)[0],
-        shots_of(60, seed=4, **smooth),
-    )
+    off = shots_of(60, seed=2, lasing=False, **smooth)[0]
+    (shots, energy_uj, _) = shots_of(60, seed=4, **smooth)
     model = fp.train(
         off, dark, settings=fp.TrainSettings(method="polynomial", pulses=1, min_shots=20, window_fs=(-10, 20))
     )
@@ -156,10 +150,8 @@ def test_equation_s4_and_the_random_masks(model):
 
 
 def test_compare_gives_each_benchmark_for_each_method(model_file, model, off_shots, scored, rows, tmp_path):
-    off, on = (
-        write_frames(tmp_path / "off.h5", off_shots[:100]),
-        write_frames(tmp_path / "on.h5", scored[0][:100]),
-    )
+    off = write_frames(tmp_path / "off.h5", off_shots[:100])
+    on = write_frames(tmp_path / "on.h5", scored[0][:100])
     options = "--methods", "classical", "--model", model_file, "--min-shots", 20, "--mask-method", "classical"
     words = "compare", off, "--lasing", on, *options, "--mask-px", 8, 16, 500, "-o", tmp_path / "out"
     command(*words)

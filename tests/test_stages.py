@@ -98,10 +98,8 @@ def test_the_fit_equals_dense_generalised_least_squares(model, estimator, deviat
         energies.append(counts * columns[-1].view(3, -1)[1].sum() * template.step_fs * torch.eye(2)[pulse])
 
     sigma_fs, size_uj = prior.log_sigma.exp(), torch.hypot(start.loss_uj[0], fitter.noise_uj)
-    shape, x = (
-        unit_pulse(time_fs, start.time_fs[0], sigma_fs),
-        (time_fs - start.time_fs.T) / sigma_fs[:, None],
-    )
+    shape = unit_pulse(time_fs, start.time_fs[0], sigma_fs)
+    x = (time_fs - start.time_fs.T) / sigma_fs[:, None]
     loss_uj, extra_uj = start.loss_uj[0], (start.heat_uj - start.loss_uj)[0]
     for slope in (shape * x / sigma_fs[:, None], shape * (x * x - 1)):
         for p in range(2):

@@ -82,10 +82,8 @@ def test_a_handful_of_shots_gives_a_model_with_wide_error_bars(dark, off_shots, 
 
 def test_a_short_run_gains_from_an_earlier_model(dark, model):
     change = {"chirp_mev": 30, "length_fs": 136}
-    off, (shots, energy_uj, _) = (
-        shots_of(12, seed=2, lasing=False, **change)[0],
-        shots_of(200, seed=4, **change),
-    )
+    off = shots_of(12, seed=2, lasing=False, **change)[0]
+    (shots, energy_uj, _) = shots_of(200, seed=4, **change)
     settings = fp.TrainSettings(min_shots=3)
     alone, helped = (fp.train(off, dark, settings=settings, start=start) for start in (None, model))
     errors = [rms(errors_of(fp.analyze(shots, each), energy_uj, kept=0.9)) for each in (alone, helped)]

@@ -75,10 +75,8 @@ def _compare(options: Namespace) -> None:
             TEST_SHOTS if test or not off.count else min(TEST_SHOTS, int(TEST_SHARE * off.count))
         )
         unseen = list(islice(test.shots() if test else stream, held))
-        off_sample, lasing_sample = (
-            collect(stream, dark, bool(squares)),
-            collect(shots(lasing), dark, bool(squares)),
-        )
+        off_sample = collect(stream, dark, bool(squares))
+        lasing_sample = collect(shots(lasing), dark, bool(squares))
 
         def trained(chosen: TrainSettings) -> Model:
             note(f"Training a {chosen.kind} model.")

@@ -49,10 +49,8 @@ class Board:
         """Made anew a few times a second at most, however many browsers ask."""
         with self._lock:
             if self._clock() - self._page_time >= FRESH_SECONDS:
-                self._page, self._page_time = (
-                    json.dumps(self._state(), default=_listed).encode(),
-                    self._clock(),
-                )
+                self._page = json.dumps(self._state(), default=_listed).encode()
+                self._page_time = self._clock()
             return self._page
 
     def _state(self) -> dict[str, Any]:

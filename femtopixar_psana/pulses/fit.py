@@ -162,10 +162,8 @@ class PulseFit:
 
     def _solved(self, deviations: Tensor, start: Gaussians, expected: Expected, steps: int) -> _Solution:
         shots, pulses = start.time_fs.shape
-        information, times = (
-            self.information.expand(shots, -1, -1).clone(),
-            slice(TIME * pulses, WIDTH * pulses),
-        )
+        information = self.information.expand(shots, -1, -1).clone()
+        times = slice(TIME * pulses, WIDTH * pulses)
         information[:, times, times] = torch.linalg.inv_ex(expected.covariance).inverse
         size_uj = torch.hypot(start.loss_uj, self.noise_uj)
         rough = self._roughness(start, size_uj)

@@ -18,11 +18,12 @@ from .address import RunAddress, SharedMemory
 from .events import EventReader
 from .layout import wanted_detectors
 from .psana2_daq import Psana2Daq
-from .psana_import import closing_receives, import_psana, reading_in_place
+from .psana_import import closing_receives, import_psana, reading_in_place, temporary_environment
 from .source import Request, Source, Wanted
 from .xtc2_files import RunFiles, survey_file, survey_run
 
 LIVE_PAUSE_SECONDS = 86_400  # psana would give up on a paused run after a minute
+INDEX_CHUNK_BYTES = 4 << 20
 ENGINE_FROM_RANKS = 4  # psana's engine keeps two ranks for itself
 ENGINE_BATCH_EVENTS = 16  # with psana's 1000, one worker gets all of a short run
 
@@ -36,29 +37,17 @@ class Psana2Source(Source):
     def __init__(
         self, name: str, address: RunAddress | SharedMemory | Path, world: World, request: Request
     ) -> None:
-        self.name, self.workers, self._address, self._world, self._request = (
-            name,
-            world.size,
-            address,
-            world,
-            request,
-        )
+        self.name, self.workers, self._address, self._world = name, world.size, address, world
+        self._request = request
         engine = isinstance(address, RunAddress) and world.size >= ENGINE_FROM_RANKS
         os.environ.setdefault("PS_BD_CHUNKSIZE", str(1 << 20))  # a frame at a time stays in the cache
-        os.environ.setdefault(
-            "PS_SMD_CHUNKSIZE", str(4 << 20)
-        )  # else memory grows with the index, up to 256 MB
         self._psana = world.together(lambda: import_psana(engine))
         self._engine = engine and self._psana.mode == "mpi"  # an earlier source may have settled that
         if self._engine:
             self.workers -= 1 + int(os.environ.get("PS_EB_NODES", 1))
         self._survey = survey = world.from_root(self._surveyed)
-        self.count, self.repeated, self.fault, self.live = (
-            survey.count,
-            survey.repeated,
-            survey.fault,
-            survey.count is None,
-        )
+        self.count, self.repeated, self.fault = survey.count, survey.repeated, survey.fault
+        self.live = survey.count is None
         self.files, self.later_fault = survey.files, survey.later_fault
         self._open(None)
         self.runs = address.runs if isinstance(address, RunAddress) else [self._run.runnum]
@@ -130,7 +119,11 @@ class Psana2Source(Source):
         self._reader = self._world.together(self._make_reader)
 
     def _connect(self, **options: Any) -> None:
-        self._data_source = self._psana.DataSource(skip_calib_load="all", log_level="ERROR", **options)
+        # With psana's own 256 MB, memory would grow with the index. A datagram must fit, though.
+        largest = self._survey.largest_index_datagram
+        sizes = {"PS_SMD_CHUNKSIZE": str(max(INDEX_CHUNK_BYTES, 2 * largest))} if largest else {}
+        with temporary_environment(sizes):
+            self._data_source = self._psana.DataSource(skip_calib_load="all", log_level="ERROR", **options)
         self._runs = self._data_source.runs()
 
     def _sharing(self, wanted: Wanted | None) -> dict[str, Any]:

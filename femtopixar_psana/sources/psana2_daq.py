@@ -44,10 +44,8 @@ class Psana2Daq(Daq):
 
     def pvs_may_have_changed(self) -> bool:
         # psana's look-up grows with the length of the run, and values change only with an update.
-        before, self._updates = (
-            self._updates,
-            sum(each.n_items for each in self._run.esm.stores["epics"].env_managers),
-        )
+        before = self._updates
+        self._updates = sum(each.n_items for each in self._run.esm.stores["epics"].env_managers)
         return before != self._updates
 
     def facility_dark(self, camera: str, runs: Sequence[int]) -> Dark | None:

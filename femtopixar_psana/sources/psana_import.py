@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,18 +21,24 @@ def import_psana(mpi_engine: bool = False) -> Any:
         "PS_PARALLEL": "mpi" if mpi_engine else "none",
     }
     try:
-        with patch.dict(os.environ, during_import):
+        with temporary_environment(during_import):
             import psana
             import psana.dgramedit
-
-            added = {name: value for name, value in os.environ.items() if name not in during_import}
     except ImportError as error:
         raise InputError(
             f"xtc2 runs need psana2, which cannot be imported ({error}); "
             "use SLAC's conda2 environment, or install this package with its [psana] extra"
         ) from error
-    os.environ.update(added)  # psana leaves notes for itself there
     return psana
+
+
+@contextmanager
+def temporary_environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Only these variables are put back: psana leaves notes for itself in others."""
+    with patch.dict(os.environ, values):
+        yield
+        others = {name: value for name, value in os.environ.items() if name not in values}
+    os.environ.update(others)
 
 
 def numpy_1_types() -> AbstractContextManager:

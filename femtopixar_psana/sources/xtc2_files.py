@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 from array import array
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +35,7 @@ class RunFiles:
     fault: str | None = None
     later_fault: str | None = None
     recent_from: int = 0
+    largest_index_datagram: int = 0  # in bytes, where known
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,7 @@ class _Walk:
     path: Path
     events: np.ndarray
     end_run: int | None
+    largest: int = 0
 
 
 def survey_file(path: Path, request: Request) -> RunFiles:
@@ -78,9 +80,9 @@ def survey_run(address: RunAddress, request: Request, choose: Callable[[list[Pat
         if found.end_run is None or not ends_with(chunks[-1], found.end_run):
             data = _Walk(chunks[-1], np.concatenate([_walk(chunk).events for chunk in chunks]), None)
             cut.append(found if found.end_run is None and len(found.events) <= len(data.events) else data)
-    return _sound_part(
-        streams, [*indexes, *sorted(address.folder.glob(f"{stem}-s*.xtc2"))], walks, cut, request
-    )
+    files = [*indexes, *sorted(address.folder.glob(f"{stem}-s*.xtc2"))]
+    largest = max(found.largest for found in walks)
+    return replace(_sound_part(streams, files, walks, cut, request), largest_index_datagram=largest)
 
 
 def _sound_part(
@@ -141,8 +143,9 @@ def _check_start(path: Path) -> None:
 
 
 def _walk(path: Path, most: int | None = None) -> _Walk:
-    events, end_run = array("Q"), None
-    for timestamp, kind, _ in walk(path):
+    events, end_run, largest = array("Q"), None, 0
+    for timestamp, kind, size in walk(path):
+        largest = max(largest, size)
         if kind in _EVENTS:
             events.append(timestamp)
             end_run = None
@@ -150,4 +153,4 @@ def _walk(path: Path, most: int | None = None) -> _Walk:
                 break
         elif kind == _END_RUN:
             end_run = timestamp
-    return _Walk(path, np.array(events, np.uint64), end_run)
+    return _Walk(path, np.array(events, np.uint64), end_run, largest)

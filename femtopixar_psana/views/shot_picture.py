@@ -53,10 +53,8 @@ def _draw_frame(axes: Sequence[Axes], shot: Shot) -> None:
 def _draw_images(axes: Sequence[Axes], reference: Reference) -> None:
     measured, time_fs, energy_mev = reference.measured, reference.time_fs, reference.energy_mev
     peak, rows, columns = measured.max(), energy_mev[measured.any(1)], time_fs[measured.any(0)]
-    light, change = (
-        {"cmap": "viridis", "vmin": 0, "vmax": peak},
-        {"cmap": "RdBu_r", "vmin": -peak / 3, "vmax": peak / 3},
-    )
+    light = {"cmap": "viridis", "vmin": 0, "vmax": peak}
+    change = {"cmap": "RdBu_r", "vmin": -peak / 3, "vmax": peak / 3}
     images = (
         ("measured (counts)", measured, light),
         ("lasing-off reference", reference.lasing_off, light),

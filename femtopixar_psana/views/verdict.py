@@ -74,17 +74,13 @@ def judge(result: Result) -> Verdict:
             (DOUBTFUL, "No lasing stands above the noise", "That is as it should be for a lasing-off run.")
         )
     problems.sort(key=lambda problem: problem[0] != BAD)
-    sentences = [
-        sentence if problem is problems[0] else f"{problem[1]}. {sentence}"
-        for problem in problems
-        for sentence in problem[2:]
-    ]
+    level, headline, detail = problems.pop(0) if problems else (GOOD, "The model fits this run", "")
+    sentences = [*filter(None, [detail]), *(f"{name}. {more}" for _, name, more in problems)]
     sentences += [
         f"{good.sum():,} of {len(good):,} events are usable.",
         *(_pulses(result) if lases else []),
         monitor,
     ]
-    level, headline = problems[0][:2] if problems else (GOOD, "The model fits this run")
     return Verdict(level, headline, sentences)
 
 

@@ -61,10 +61,8 @@ class PaperModel(PlainModel):
     @torch.no_grad()
     def cpu_seconds_per_shot(self) -> float:
         network, blank = self.network.eval(), torch.zeros(1, 1, SIDE_PX, SIDE_PX)
-        columns, seconds = (
-            slice(self.geometry.search_span[0], self.geometry.candidates[0] + self.geometry.mask_px),
-            [],
-        )
+        columns = slice(self.geometry.search_span[0], self.geometry.candidates[0] + self.geometry.mask_px)
+        seconds = []
         for _ in range(2):  # the first pass sets things up
             began = time.perf_counter()
             encoded = network.encode(blank)

@@ -62,10 +62,8 @@ def find_masks(network: ImageUNet, geometry: Geometry, pictures: Pictures, half:
     """
     energy_uj, width = Candidates(network, geometry, pictures, half).all().nan_to_num(0), geometry.mask_px
     if half:
-        exact, places = (
-            Candidates(network, geometry, pictures),
-            torch.arange(energy_uj.shape[1]).to(energy_uj),
-        )
+        exact = Candidates(network, geometry, pictures)
+        places = torch.arange(energy_uj.shape[1]).to(energy_uj)
         _settle(energy_uj, energy_uj, exact, geometry)
         taken = (places - energy_uj.argmax(1, keepdim=True)).abs() < width
         _settle(energy_uj, energy_uj.masked_fill(taken, -torch.inf), exact, geometry)
