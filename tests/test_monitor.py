@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from urllib.request import urlopen
 
 import numpy as np
@@ -16,7 +17,7 @@ import pytest
 from numpy.lib.recfunctions import repack_fields
 from shmem_server import shmem_server
 from support import refusal, write_frames
-from xtc import recorded, written
+from xtc import PVS, recorded, written
 
 import femtopixar_psana as fp
 from femtopixar_psana.monitor.board import KEPT_SHOTS, Board, dropped_share
@@ -134,9 +135,9 @@ def test_a_source_that_is_not_there_ends_the_command(model_file, tmp_path):
 
 @pytest.mark.psana
 def test_it_follows_shared_memory_through_the_end_of_a_run_and_of_the_server(model_file, scored, tmp_path):
-    written(tmp_path, recorded(scored[0][:60]))
+    written(tmp_path, [replace(event, pvs=PVS) for event in recorded(scored[0][:60])])
     tag, path = f"monitor{os.getpid()}", run_paths(tmp_path, "tst", 7)[0]
-    impatient = "from femtopixar_psana.cli import monitor; monitor.STALL_SECONDS = 6"
+    impatient = "from femtopixar_psana.cli import monitor; monitor.STALL_SECONDS = 10"
     with monitor(f"shmem={tag}", model_file, code=impatient) as url:
         with shmem_server(tag, path, loops=999):
             state_once(url, lambda state: state["total"] > 130 and not state["alarm"] and state["simulated"])

@@ -18,7 +18,7 @@ from ..monitor.feed import Batch, paced, run_feed
 from ..monitor.server import make_server
 from ..parallel.devices import choose_device
 from ..parallel.world import World
-from ..sources.address import SharedMemory, parse_source
+from ..sources.address import RunAddress, SharedMemory, parse_source
 from .common import choose_dark, resolve_folders, source_from
 
 STALL_SECONDS = 15.0  # psana's client hangs when its server exits, and only a new client finds the next
@@ -95,9 +95,12 @@ def _feed(options: Namespace, sink: Connection) -> None:
             model, choose_dark(options, [source], model.dark), choose_device(options.device, 0)
         )
         sink.send(source.simulated)
-        run_feed(analyzer, source.shots() if source.live else paced(source.shots(), options.replay_hz), sink)
+        # A run being written comes in bursts, and a burst's last batch would wait for the next.
+        growing = source.live and isinstance(parse_source(options.source), RunAddress)
+        shots = source.shots() if source.live else paced(source.shots(), options.replay_hz)
+        run_feed(analyzer, shots, 1 if growing else analyzer.batch_shots, sink)
         while source.next_run():
-            run_feed(analyzer, source.shots(), sink)
+            run_feed(analyzer, source.shots(), analyzer.batch_shots, sink)
         sink.send(source.fault or "")
     except (InputError, OSError) as error:
         with suppress(OSError):

@@ -35,11 +35,11 @@ class Batch:
     picture: dict[str, Any] | None
 
 
-def run_feed(analyzer: Analyzer, shots: Iterable[Shot], sink: Connection) -> None:
+def run_feed(analyzer: Analyzer, shots: Iterable[Shot], batch_shots: int, sink: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the server takes it, and ends this process
     claim(analyzer.device)
     shots, parent, picture_due = iter(shots), os.getppid(), 0.0
-    while os.getppid() == parent and (batch := _for_a_moment(shots, analyzer.batch_shots)):
+    while os.getppid() == parent and (batch := _for_a_moment(shots, batch_shots)):
         rows, picture = analyzer.analyze(batch), None
         if time.monotonic() >= picture_due and (picture := _latest_picture(analyzer, batch, rows)):
             picture_due = time.monotonic() + PICTURE_SECONDS

@@ -77,7 +77,8 @@ class Psana2Source(Source):
     def next_run(self) -> bool:
         if not isinstance(self._address, SharedMemory) or (run := next(self._runs, None)) is None:
             return False
-        self._run = run
+        # psana drops events that are older than the last pause, as all are when a server replays a file.
+        self._run, self._data_source.dm._last_disable_ts = run, 0
         self._reader = self._make_reader()
         return True
 
