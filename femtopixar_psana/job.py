@@ -38,10 +38,3 @@ class Job:
     notify: Callable[[str], object] = field(default_factory=lambda: lambda _: None)
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
-
-
-def in_words(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 1.5 * length:
-            return f"{seconds / length:.0f} {unit}"
-    return f"{seconds:.2g} s"

@@ -1,5 +1,6 @@
 """Why a shot has no result."""
 
+import json
 from enum import IntEnum
 
 
@@ -55,6 +56,7 @@ ADVICE = {
     Status.NO_EVENT_ID: "psana1 gave the event no time, so it cannot be matched with other data",
     Status.ERROR: "the analysis raised an exception inside a producer; its log has the first",
 }
+REASONS_JSON = json.dumps({status.value: status.label for status in Status})
 WITHOUT_BUNCH = (Status.NO_FRAME, Status.NO_BUNCH)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from femtopixar_psana.comparison.residuals import random_masks_fs, relative_squa
 from femtopixar_psana.inspection import Reference
 from femtopixar_psana.methods.rivals import classical, polynomial
 from femtopixar_psana.methods.sample import collect, slice_batch
+from femtopixar_psana.sources.frames import FrameFile
 
 CPU = torch.device("cpu")
 CLASSICAL = fp.TrainSettings(method="classical")
@@ -147,6 +149,14 @@ def test_equation_s4_and_the_random_masks(model):
         and last - 3 < centres.max() + model.mask_fs / 2 <= last
     )
     assert np.diff(centres).min() >= model.mask_fs
+
+
+def test_compare_refuses_a_run_that_ends_early_in_silence(off_shots, model_file, tmp_path, monkeypatch):
+    off, on = (write_frames(tmp_path / name, off_shots[:30]) for name in ("off.h5", "on.h5"))
+    whole = FrameFile.shots
+    monkeypatch.setattr(FrameFile, "shots", lambda source: islice(whole(source), 25))
+    with pytest.raises(fp.InputError, match="only 25 of the 30 events"):
+        command("compare", off, "--lasing", on, "--model", model_file, "-o", tmp_path / "out")
 
 
 def test_compare_gives_each_benchmark_for_each_method(model_file, model, off_shots, scored, rows, tmp_path):

@@ -18,7 +18,6 @@ from ..files.output import Output, work_folder
 from ..files.parts import Part, earlier_parts, read_part, write_part
 from ..files.result import Tally, merge_parts
 from ..imaging.dark import Dark
-from ..job import in_words
 from ..methods.model import Model
 from ..parallel.devices import choose_device, claim
 from ..parallel.loop import over_shots
@@ -26,6 +25,7 @@ from ..parallel.world import World
 from ..shot import Shot
 from ..sources.source import Source
 from ..status import ADVICE, Status
+from ..words import in_words
 from .common import (
     SIMULATED_NOTE,
     choose_dark,

@@ -7,20 +7,18 @@ from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from ..analyzer import Analyzer
 from ..comparison import figures
 from ..comparison.lasing import LasingRun, measure_lasing
-from ..comparison.residuals import measure_residuals
+from ..comparison.residuals import Residuals, measure_residuals
 from ..comparison.table import HEADER, table_lines
 from ..errors import InputError
 from ..files.model import load_model
 from ..files.output import Output
-from ..job import Job, in_words
+from ..job import Job
 from ..methods.model import Model
 from ..methods.paper.numbers import TEST_SHOTS
 from ..methods.sample import collect
@@ -30,6 +28,7 @@ from ..parallel.devices import choose_device
 from ..parallel.world import World
 from ..shot import Shot
 from ..sources.source import Source
+from ..words import in_words
 from .common import SIMULATED_NOTE, choose_dark, resolve_folders, source_from
 from .console import note, show_progress
 from .learning import given_settings, training_device
@@ -45,11 +44,6 @@ def run(options: Namespace, world: World) -> None:
 def _compare(options: Namespace) -> None:
     def opened(text: str) -> Source:
         return source_from(text, options, World())
-
-    def shots(source: Source) -> Iterator[Shot]:
-        yield from show_progress(source.shots(), f"reading {source.name}", "shot", source.count)
-        if source.fault:
-            raise InputError(source.fault)
 
     off, lasing, test = opened(options.source), opened(options.lasing), options.test and opened(options.test)
     sources = [off, lasing, *filter(None, [test])]
@@ -70,13 +64,14 @@ def _compare(options: Namespace) -> None:
     with Output(options.output / "table.csv", options.overwrite, inputs) as table:
         for name in PICTURES:
             table.check(options.output / name)
-        stream, squares = shots(off), "paper" in kinds or (options.mask_px and options.mask_method == "paper")
+        stream = _shots(off)
+        squares = "paper" in kinds or bool(options.mask_px and options.mask_method == "paper")
         held = options.test_shots or (
             TEST_SHOTS if test or not off.count else min(TEST_SHOTS, int(TEST_SHARE * off.count))
         )
-        unseen = list(islice(test.shots() if test else stream, held))
-        off_sample = collect(stream, dark, bool(squares))
-        lasing_sample = collect(shots(lasing), dark, bool(squares))
+        unseen = list(islice(test.all_shots() if test else stream, held))
+        off_sample = collect(stream, dark, squares)
+        lasing_sample = collect(_shots(lasing), dark, squares)
 
         def trained(chosen: TrainSettings) -> Model:
             note(f"Training a {chosen.kind} model.")
@@ -86,7 +81,7 @@ def _compare(options: Namespace) -> None:
         def on_lasing(model: Model) -> LasingRun:
             if device.type == "cpu" and (seconds := model.cpu_seconds_per_shot()):
                 note(f"On this CPU the {model.method} model takes about {in_words(seconds)} a shot.")
-            return measure_lasing(Analyzer(model, dark, device), shots(opened(options.lasing)))
+            return measure_lasing(Analyzer(model, dark, device), _shots(opened(options.lasing)))
 
         models |= {kind: trained(settings[kind]) for kind in kinds}
         runs = {name: on_lasing(model) for name, model in models.items()}
@@ -106,20 +101,33 @@ def _compare(options: Namespace) -> None:
             except InputError as error:
                 note(f"Left out masks of {px} px: {error}")
 
-        simulated = any(source.simulated for source in sources)
-        drawn = [
-            *(
-                draw(runs)
-                for draw in (figures.gas_monitor_figure, figures.pulses_figure, figures.arrival_figure)
-            ),
-            figures.residuals_figure(residuals),
-            *([figures.mask_size_figure(by_mask)] if by_mask else []),
-        ]
-        for name, figure in zip(PICTURES, drawn):
-            _save(figure, table, options.output / name, simulated)
-        lines = [("data", "all", "simulated", float(simulated), "1"), *table_lines(runs, residuals, by_mask)]
-        with table.draft() as draft, draft.open("w", newline="") as file:
-            csv.writer(file).writerows([HEADER, *lines])
+        _write(table, runs, residuals, by_mask, any(source.simulated for source in sources))
+
+
+def _shots(source: Source) -> Iterator[Shot]:
+    return iter(show_progress(source.all_shots(), f"reading {source.name}", "shot", source.count))
+
+
+def _write(
+    table: Output,
+    runs: dict[str, LasingRun],
+    residuals: dict[str, Residuals],
+    by_mask: dict[str, LasingRun],
+    simulated: bool,
+) -> None:
+    drawn = [
+        *(draw(runs) for draw in (figures.gas_monitor_figure, figures.pulses_figure, figures.arrival_figure)),
+        figures.residuals_figure(residuals),
+        *([figures.mask_size_figure(by_mask)] if by_mask else []),
+    ]
+    for name, figure in zip(PICTURES, drawn):
+        if simulated:
+            figure.suptitle(SIMULATED_NOTE)
+        with table.draft(table.path.with_name(name)) as draft:
+            figure.savefig(draft, format="png", dpi=100)
+    lines = [("data", "all", "simulated", float(simulated), "1"), *table_lines(runs, residuals, by_mask)]
+    with table.draft() as draft, draft.open("w", newline="") as file:
+        csv.writer(file).writerows([HEADER, *lines])
     print(f"Wrote {len(drawn)} figures and {table.path}. Against the gas monitor:")
     for benchmark, name, quantity, value, _ in lines:
         if (benchmark, quantity) == ("gas_monitor", "r"):
@@ -138,10 +146,3 @@ def _given_models(options: Namespace, off: Source) -> dict[str, Model]:
             )
         models[f"{model.method} {len(models) + 1}" if model.method in models else model.method] = model
     return models
-
-
-def _save(figure: Figure, output: Output, path: Path, simulated: bool) -> None:
-    if simulated:
-        figure.suptitle(SIMULATED_NOTE)
-    with output.draft(path) as draft:
-        figure.savefig(draft, format="png", dpi=100)

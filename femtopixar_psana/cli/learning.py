@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from ..imaging.dark import Dark
-from ..methods.fast.model import listed
 from ..methods.model import Model
 from ..methods.sample import Sample, by_reason, collect, merge
 from ..methods.settings import TrainSettings
@@ -21,6 +20,7 @@ from ..parallel.loop import over_all_shots
 from ..parallel.world import World
 from ..progress import Progress
 from ..sources.source import Source
+from ..words import listed
 from .common import SIMULATED_NOTE
 
 

@@ -16,9 +16,10 @@ def run(options: Namespace, world: World) -> None:
     with claimed_output(options, world, [], more_inputs=[options.result]) as output:
 
         def finish() -> None:
-            page = report_page(result)
+            verdict = judge(result)
+            page = report_page(result, verdict)
             with output.draft() as draft:
                 draft.write_text(page, "utf-8", "replace")
-            print(f"Wrote {output.path}. {judge(result).headline}.")
+            print(f"Wrote {output.path}. {verdict.headline}.")
 
         world.on_root(finish)

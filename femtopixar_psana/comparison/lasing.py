@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from ..analyzer import Analyzer
 from ..methods.paper.numbers import CLEAR_PULSE_UJ
 from ..shot import Shot
 from ..status import Status
+
+KEPT_COLUMNS = "gem_uj", "pulse_energy_uj", "pulse_time_fs"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +41,13 @@ class LasingRun:
 def measure_lasing(analyzer: Analyzer, shots: Iterable[Shot]) -> LasingRun:
     events, total_gw, columns = 0, np.zeros(len(analyzer.time_fs)), []
     least_gw = 0 if analyzer.model.method == "polynomial" else -np.inf  # A7 ignores negative power
-    for rows in (analyzer.analyze([]), *analyzer.batches(shots)):
+    for rows in chain([analyzer.analyze([])], analyzer.batches(shots)):
         events, good = events + len(rows), rows[rows["status"] == Status.OK]
         total_gw += good["power_gw"].sum(0)
         integral_uj = good["power_gw"].clip(min=least_gw).sum(1) * analyzer.model.template.step_fs
-        columns.append((good["gem_uj"], integral_uj, good["pulse_energy_uj"], good["pulse_time_fs"]))
-    gem_uj, integral_uj, energy_uj, time_fs = map(np.concatenate, zip(*columns))
+        # Copies, since a view would keep the batch's power profiles in memory.
+        columns.append((integral_uj, *(good[name].copy() for name in KEPT_COLUMNS)))
+    integral_uj, gem_uj, energy_uj, time_fs = map(np.concatenate, zip(*columns))
     return LasingRun(
         events, gem_uj, integral_uj, energy_uj, time_fs, analyzer.time_fs, total_gw / max(len(gem_uj), 1)
     )

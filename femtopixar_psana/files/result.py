@@ -14,7 +14,7 @@ import numpy as np
 
 from .. import __version__
 from ..columns import COLUMNS
-from ..status import Status
+from ..status import REASONS_JSON, Status
 from .hdf5 import FORMAT_VERSIONS, creating
 from .parts import BLOCK_ROWS, Part
 
@@ -72,7 +72,7 @@ def _create_columns(group: h5py.Group, dtype: np.dtype, rows: int) -> dict[str, 
         options = {"chunks": (min(rows, CHUNK_ROWS), shape[1]), "compression": 1} if packed else {}
         datasets[column.name] = group.create_dataset(column.name, shape, column.dtype, **options)
         datasets[column.name].attrs.update(units=column.units, description=column.meaning)
-    datasets["status"].attrs["reasons"] = json.dumps({status.value: status.label for status in Status})
+    datasets["status"].attrs["reasons"] = REASONS_JSON
     return datasets
 
 

@@ -19,10 +19,11 @@ from ..status import Status
 from .columns import detection_threshold, nearest_pulse_sums, pulse_columns, with_status
 from .model import Findings, Model
 from .outline import UsualOutline, doubt_of, usual_outline
+from .paper.numbers import TEST_SHOTS
 from .sample import Reduced, chunks
 from .selection import LasingOff
 
-FEWEST_HELD_OUT, MOST_HELD_OUT, HELD_OUT_SHARE = 5, 460, 0.1
+FEWEST_HELD_OUT, HELD_OUT_SHARE = 5, 0.1
 
 Plain = TypeVar("Plain", bound="PlainModel")
 
@@ -78,7 +79,7 @@ def held_out_count(off: LasingOff, share: float = HELD_OUT_SHARE) -> int:
             f"and there are {len(off.shots)}; "
             "the default method works with fewer"
         )
-    return min(max(round(share * len(off.shots)), FEWEST_HELD_OUT), MOST_HELD_OUT)
+    return min(max(round(share * len(off.shots)), FEWEST_HELD_OUT), TEST_SHOTS)
 
 
 def with_noise(model: Plain, held: Sequence[Reduced], job: Job) -> Plain:

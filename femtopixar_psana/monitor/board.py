@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..status import Status
-from ..views.verdict import count_statuses, main_loss
+from ..views.verdict import clear_shots, count_statuses, main_loss
 from .feed import Batch
 
 KEPT_SHOTS, JUDGED_SHOTS = 1200, 240
@@ -67,7 +67,7 @@ class Board:
         alarm = f"{loss:.0%} of the latest shots are flagged. {reason}" if loss >= ALARM_LOSS else ""
         if ages[-1] > SILENT_SECONDS or self._remark:
             alarm = f"No data for {ages[-1]:.0f} s. {self._remark}".strip()
-        good, clear = rows["status"] == Status.OK, rows["pulse_count"] == rows["pulse_energy_uj"].shape[1]
+        good, clear = rows["status"] == Status.OK, clear_shots(rows)
         span = min(RATE_SECONDS, ages[0])
         return state | {
             "alarm": alarm,

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any, TypeVar
 
 from ..errors import InputError
@@ -46,6 +47,12 @@ class World:
     @property
     def is_root(self) -> bool:
         return self.rank == 0
+
+    def stripe(self, events: Iterable[Value], limit: int | None, dealt: bool) -> Iterator[Value]:
+        """This rank's part of the first `limit` events. Shared memory has `dealt` them already."""
+        if dealt:
+            return islice(events, limit and len(range(self.rank, limit, self.size)))
+        return islice(events, self.rank, limit, self.size)
 
     def share(self, value: Value) -> list[Value]:
         """Every rank's value, on every rank."""

@@ -9,7 +9,7 @@ from typing import Any
 from .. import __version__
 from ..columns import COLUMNS
 from ..shot import Shot
-from ..status import Status
+from ..status import REASONS_JSON, Status
 from .events import EventAnalyzer, Values, as_values
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class FemtoPixarDetector:
             "method": model.method,
             "scaled_to_gas_monitor": int(model.info["settings"]["scale_to_gem"]),
             "units": json.dumps({column.name: column.units for column in COLUMNS}),
-            "reasons": json.dumps({status.value: status.label for status in Status}),
+            "reasons": REASONS_JSON,
             "calibration": json.dumps(self._events.read.layout),
             "model": json.dumps(model.info),
         }

@@ -25,6 +25,11 @@ def mask_bins(centres_fs: Tensor, time_fs: Tensor, width_bins: int) -> Tensor:
     return distance.argsort(dim=1, stable=True)[:, : centres_fs.shape[1] * width_bins]
 
 
+def as_mask(masked_bins: Tensor, time_fs: Tensor) -> Tensor:
+    """(shots, bins): 1 in the masked bins, and 0 elsewhere."""
+    return time_fs.new_zeros(len(masked_bins), len(time_fs)).scatter(1, masked_bins, 1.0)
+
+
 @dataclass(frozen=True, eq=False)
 class Inpainting:
     """For a batch: the mask (shots, 1, bins), the linear fill, and the U-Net's inputs."""
@@ -54,7 +59,7 @@ class Inpainter:
 
     def prepare(self, deviations: Tensor, masked_bins: Tensor, filler: Filler | None = None) -> Inpainting:
         linear = (filler or Filler(self._whole_table, masked_bins))(deviations)
-        mask = torch.zeros_like(deviations[:, :1]).scatter(2, masked_bins[:, None], 1.0)
+        mask = as_mask(masked_bins, self.template.time_fs)[:, None]
         # Centred again, since the first centring knew what the mask hides.
         visible = self.template.centred(linear)
         coarse = visible / self.scale[:, None]

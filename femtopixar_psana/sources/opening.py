@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import InputError
 from ..parallel.world import World
 from ..shot import Shot
 from .address import RunAddress, parse_source
@@ -43,13 +42,4 @@ def read_shots(
     use: Mapping[str, str] | None = None,
 ) -> Iterator[Shot]:
     """The shots of a SOURCE, in this process alone. A dark run needs `frames_only`."""
-    opened = open_source(os.fspath(source), World(), Request(max_shots, frames_only, use or {}))
-
-    def checked() -> Iterator[Shot]:
-        seen = 0
-        for seen, shot in enumerate(opened.shots(), 1):  # noqa: B007
-            yield shot
-        if problem := opened.shortfall(seen):
-            raise InputError(problem)
-
-    return checked()
+    return open_source(os.fspath(source), World(), Request(max_shots, frames_only, use or {})).all_shots()

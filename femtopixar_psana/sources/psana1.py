@@ -6,7 +6,6 @@ import glob
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -118,12 +117,10 @@ class Psana1Source(Source):
         world.together(lambda: self._open(words))
 
     def shots(self, wanted: Wanted | None = None) -> Iterator[Shot]:
-        # Shared memory hands each event to one client, so there no rank skips any.
-        rank, size, limit = self._world.rank, self._world.size, self._request.max_shots
-        share = (limit and len(range(rank, limit, size)),) if self.live else (rank, limit, size)
         serial = -1
         try:
-            for serial, event in islice(enumerate(self._data_source.events()), *share):
+            events = enumerate(self._data_source.events())
+            for serial, event in self._world.stripe(events, self._request.max_shots, self.live):
                 if wanted is None or wanted(serial, (self._daq.identity(event) or (0,))[0]):
                     yield self._reader(event, serial)
         except RuntimeError as error:  # psana1's C++ exceptions

@@ -64,13 +64,8 @@ class Psana2Source(Source):
             ):
                 yield from map(self._reader, islice(self._run.events(), limit if self.live else None))
             return
-        # Without an index, every rank reads it all. Shared memory hands each event to one rank.
-        share = (
-            (limit and len(range(world.rank, limit, world.size)),)
-            if self.live
-            else (world.rank, self.count, world.size)
-        )
-        for event in islice(self._run.events(), *share):
+        # Without an index, every rank reads it all.
+        for event in world.stripe(self._run.events(), limit if self.live else self.count, self.live):
             if wanted is None or wanted(event.timestamp, event.timestamp):
                 yield self._reader(event)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..errors import InputError
 from ..imaging.dark import Dark
 from ..shot import Shot
 
@@ -63,6 +64,14 @@ class Source(ABC):
         if self.count is not None and seen < self.count:
             return f"only {seen} of the {self.count} events of {self.name} could be read; it is damaged"
         return self.fault
+
+    def all_shots(self) -> Iterator[Shot]:
+        """For a lone rank: `shots`, and then an error unless they were the whole run."""
+        seen = 0
+        for seen, shot in enumerate(self.shots(), 1):  # noqa: B007
+            yield shot
+        if problem := self.shortfall(seen):
+            raise InputError(problem)
 
 
 class Series(Source):

@@ -16,6 +16,7 @@ from ..imaging.dark import Dark
 from ..methods.model import Model
 from ..shot import Shot
 from ..status import ADVICE, WITHOUT_BUNCH, Rejected, Status
+from ..words import listed
 from .verdict import BAD_LOSS, DOUBTFUL_LOSS, count_statuses, main_loss
 
 OK, WARNING, PROBLEM = "ok", "WARNING", "PROBLEM"
@@ -130,7 +131,7 @@ def _model_finding(analyzer: Analyzer, shots: list[Shot]) -> Finding:
             f"flags {loss:.0%} of {len(rows)} bunches; {reason}",
         )
     good = rows[rows["status"] == Status.OK]
-    energies = " and ".join(f"{mean:.1f}" for mean in good["pulse_energy_uj"].mean(0))
+    energies = listed(good["pulse_energy_uj"].mean(0))
     delays_fs = good["delay_fs"][good["pulse_count"] >= 2]
     delay = f", {np.median(delays_fs):.1f} fs apart" if len(delays_fs) else ""
     return Finding(OK, "model", f"fits {len(good)} of {len(rows)} bunches: {energies} uJ on average{delay}")

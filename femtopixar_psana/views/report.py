@@ -16,18 +16,18 @@ from matplotlib.figure import Figure
 from ..files.hdf5 import reading
 from ..files.loading import Result
 from ..files.result import ROWS
-from ..methods.fast.model import listed
 from ..status import ADVICE, Status
 from ..thinning import thinned
+from ..words import listed
 from .plots import against_gas_monitor, by_pulse, histograms, panels, say_empty
-from .verdict import clear_shots, count_statuses, judge
+from .verdict import Verdict, clear_shots, count_statuses
 
 BLOCK_ROWS = 1 << 15
 SHOWN_PROFILES, TREND_POINTS, FEWEST_PER_POINT = 200, 60, 25
 
 
-def report_page(result: Result) -> str:
-    verdict, counts = judge(result), count_statuses(result["status"])
+def report_page(result: Result, verdict: Verdict) -> str:
+    counts = count_statuses(result["status"])
     figures = {"Pulses": _distributions, "Power": _profiles} if result.good.any() else {}
     figures |= {"Over the run": _trends} if len(result.good) else {}
     losses = [

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..files.loading import Result
 from ..status import ADVICE, WITHOUT_BUNCH, Status
+from ..words import listed
 from .statistics import fit_line
 
 GOOD, DOUBTFUL, BAD = "good", "doubtful", "bad"
@@ -45,7 +46,7 @@ def main_loss(counts: Counter[Status]) -> tuple[float, str]:
     return 1 - judged[Status.OK] / sum(judged.values()), f"{lost[0].label}: {ADVICE[lost[0]]}"
 
 
-def clear_shots(result: Result) -> np.ndarray:
+def clear_shots(result: Result | np.ndarray) -> np.ndarray:
     """Those in which every pulse stands above the noise."""
     return result["pulse_count"] == result["pulse_energy_uj"].shape[1]
 
@@ -86,7 +87,7 @@ def judge(result: Result) -> Verdict:
 
 def _pulses(result: Result) -> list[str]:
     energy_uj, clear = result["pulse_energy_uj"][result.good], clear_shots(result)
-    pulses, means = energy_uj.shape[1], " and ".join(f"{mean:.1f}" for mean in energy_uj.mean(0, dtype=float))
+    pulses, means = energy_uj.shape[1], listed(energy_uj.mean(0, dtype=float))
     subject = {1: "The pulse stands", 2: "Both pulses stand"}.get(pulses, f"All {pulses} pulses stand")
     sentences = [
         f"{subject} above the noise in {clear.sum() / len(energy_uj):.0%} of them. Mean energy: {means} µJ."

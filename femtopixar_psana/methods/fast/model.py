@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,6 +15,7 @@ from ...pulses.prior import FWHM_PER_SIGMA, PulsePrior
 from ...records import moved
 from ...reference.inpainter import Inpainter
 from ...reference.template import Template
+from ...words import listed
 from ..model import Findings, Model
 from ..sample import Reduced, slice_batch
 from .estimator import Estimator
@@ -116,7 +117,3 @@ class FastWorker:
             Estimator(self._model.inpainter, replace(prior, window_fs=(first, last), time_covariance=vague)),
             self._device,
         )
-
-
-def listed(values: Iterable[float]) -> str:
-    return " and ".join(f"{value:.1f}" for value in values)

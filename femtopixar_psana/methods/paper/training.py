@@ -13,10 +13,11 @@ from torch import Tensor, nn
 
 from ...errors import InputError
 from ...imaging.square import SIDE_PX
-from ...job import Job, in_words
+from ...job import Job
 from ...reference.rounds import ROUND_STEPS, Course, run_course
 from ...reference.template import Template
 from ...thinning import thinned
+from ...words import in_words
 from ..plain import FEWEST_HELD_OUT, Basis, held_out_count, mean_bunch, unit_noise, with_noise
 from ..sample import Reduced, Sample, chunks
 from ..selection import LasingOff

@@ -15,7 +15,7 @@ from ...job import Job
 from ...parallel.devices import upload
 from ...pulses.learning import DEFAULT_MASK_SHARE
 from ...records import moved
-from ...reference.inpainter import mask_bins
+from ...reference.inpainter import as_mask, mask_bins
 from ...reference.moments import SliceBatch
 from ...reference.template import HEAT, LOSS, lasing_between
 from ...status import Status
@@ -78,7 +78,7 @@ class ClassicalWorker:
         if masks_fs is not None or model.mask_bins:
             masks_fs = self._readout.fit.guess(profile)[0] if masks_fs is None else masks_fs
             width = model.mask_bins or round(MASK_SIGMAS * model.basis.sigma_fs / model.template.step_fs)
-            mask *= torch.zeros_like(mask).scatter(1, mask_bins(masks_fs, time_fs, width), 1.0)
+            mask *= as_mask(mask_bins(masks_fs, time_fs, width), time_fs)
         gem_uj = upload(np.array([[shot.gem_uj] for shot in batch], float), self._device)
         rescale = partial(self._best_power, profile * mask, measured[:, 0] * mask, gem_uj)
         found = self._readout(measured, reference, mask, masks_fs, rescale)

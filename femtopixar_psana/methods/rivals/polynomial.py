@@ -11,7 +11,7 @@ from torch.linalg import cholesky_ex, solve_triangular
 
 from ...errors import InputError
 from ...job import Job
-from ...reference.inpainter import mask_bins
+from ...reference.inpainter import as_mask, mask_bins
 from ...reference.linear import fit_precision
 from ..fast.targeting import learn_prior
 from ..model import Findings
@@ -80,7 +80,7 @@ class PolynomialWorker:
             coefficients = regress(terms, energy, lit[:, None] * (1 - self._candidates))
             loss = (coefficients @ terms.mT - energy[:, None]) * (current * lit)[:, None] * self._candidates
             masks_fs = self._centres_fs[best_apart(loss.sum(2), self._width, self._pulses)]
-        mask = torch.zeros_like(lit).scatter(1, mask_bins(masks_fs, time_fs, self._width), 1.0) * lit
+        mask = as_mask(mask_bins(masks_fs, time_fs, self._width), time_fs) * lit
         fitted = (regress(terms, energy, (lit - mask)[:, None]) @ terms.mT)[:, 0]
         reference = measured.clone()
         reference[:, 1] = energy.lerp(fitted, mask)
