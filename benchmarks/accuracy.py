@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import argparse
 import time
+from functools import partial
 
 import numpy as np
 import torch
+from tracked import draw_linac, track
 
 import femtopixar_psana as fp
 from femtopixar_psana.simulation.setups import SETUPS
 
-# No setting of the method was chosen with these. Keep it so: to tune on one, add another first.
-UNSEEN = {
+MORE_SETUPS = {
     "short": {
         "slots_fs": (-7.0, 3.0),
         "pulse_uj": 12,
@@ -66,6 +67,8 @@ UNSEEN = {
         "fs_per_px": 1.3,
     },
 }
+# No setting was chosen with these, nor with `short`. Keep it so: to tune on one, add another first.
+LINACS = {f"linac{seed}": draw_linac(seed) for seed in range(100, 104)}
 HEADER = (
     "set-up | mean pulse, µJ | kept | rms, µJ | plain S1 rms, µJ | worst bias | within 1 sigma | "
     "time rms, fs | lasing off: 80% and 99% within, µJ | training, s"
@@ -77,18 +80,21 @@ def rms(values: np.ndarray) -> float:
 
 
 def score(name: str, use_lasing: bool) -> str:
-    beamline = fp.Beamline(**(SETUPS | UNSEEN)[name])
+    if name in LINACS:
+        fire, dark = partial(track, LINACS[name]), None
+    else:
+        beamline = fp.Beamline(**(SETUPS | MORE_SETUPS)[name])
+        fire, dark = partial(fp.simulate, beamline), fp.make_dark(fp.simulate_dark(beamline, 200, seed=21))
 
     def shots(count: int, seed: int, lasing: bool) -> list[fp.Shot]:
-        return [shot for shot, _ in fp.simulate(beamline, count, seed, lasing)]
+        return [shot for shot, _ in fire(count, seed, lasing)]
 
-    dark = fp.make_dark(fp.simulate_dark(beamline, 200, seed=21))
+    scored, truths = zip(*fire(1000, 24))
     off, lasing = shots(4000, 22, False), shots(1000, 23, True) if use_lasing else None
     began = time.perf_counter()
-    model = fp.train(off, dark, lasing, fp.TrainSettings(pulses=len(beamline.slots_fs)))
+    model = fp.train(off, dark, lasing, fp.TrainSettings(pulses=len(truths[0].energy_uj)))
     seconds = time.perf_counter() - began
 
-    scored, truths = zip(*fp.simulate(beamline, 1000, 24))
     rows, zero = fp.analyze(scored, model), fp.analyze(shots(1000, 25, False), model)
     good = rows["status"] == fp.Status.OK
     rows, zero_uj = rows[good], zero["total_energy_uj"][zero["status"] == fp.Status.OK]
@@ -96,10 +102,10 @@ def score(name: str, use_lasing: bool) -> str:
         np.array([getattr(t, key) for t in truths])[good] for key in ("energy_uj", "time_fs")
     )
     error = rows["pulse_energy_uj"] - energy_uj
-    clear = (energy_uj > beamline.pulse_uj / 2).all(1)
+    clear = (energy_uj > energy_uj.mean() / 2).all(1)
     cells = (
         name if use_lasing else f"{name}, no `--lasing`",
-        f"{beamline.pulse_uj:.0f}",
+        f"{energy_uj.mean():.0f}",
         f"{good.mean():.1%}",
         f"{rms(error):.1f}",
         f"{rms(rows['pulse_s1_energy_uj'] - energy_uj):.1f}",
@@ -114,7 +120,9 @@ def score(name: str, use_lasing: bool) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("setups", nargs="*", default=[*SETUPS, *UNSEEN], help="default: %(default)s")
+    parser.add_argument(
+        "setups", nargs="*", default=[*SETUPS, *MORE_SETUPS, *LINACS], help="default: %(default)s"
+    )
     parser.add_argument("--no-lasing", action="store_true", help="train without a lasing run")
     options = parser.parse_args()
     torch.set_num_threads(1)

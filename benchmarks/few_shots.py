@@ -1,0 +1,48 @@
+"""Trains on a handful of lasing-off shots and no lasing run, on many tracked linacs; prints the errors."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from tracked import draw_linac, drifted, track
+
+import femtopixar_psana as fp
+
+SEEDS = range(100, 124)  # no setting was chosen with these
+TRAINING_SHOTS, SCORED_SHOTS = (4, 30), 100
+MASK_PER_FWHM = 3
+HEADER = "pulses | training shots | kept | rms of a linac: median, worst | within 1 sigma | beyond 3 sigma"
+
+
+def errors_of(seed: int) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+    """For each size of training set: errors in mean pulses and in sigmas, NaN on flagged shots."""
+    linac = draw_linac(seed)
+    earlier = drifted(linac, np.random.default_rng(seed))
+    off = [shot for shot, _ in track(earlier, max(TRAINING_SHOTS), seed=1, lasing=False)]
+    scored, truths = zip(*track(linac, SCORED_SHOTS, seed=2))
+    mask_fs = MASK_PER_FWHM * linac.pulse_fwhm * linac.length_fs
+    settings = fp.TrainSettings(pulses=len(linac.places), mask_fs=mask_fs, min_shots=3)
+    errors = {}
+    for count in TRAINING_SHOTS:
+        rows = fp.analyze(scored, fp.train(off[:count], settings=settings))
+        error_uj = rows["pulse_energy_uj"] - [truth.energy_uj for truth in truths]
+        errors[count] = error_uj / linac.pulse_uj, error_uj / rows["pulse_energy_err_uj"]
+    return errors
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    print(f"All figures are from simulation.\n\n| {HEADER} |\n{'|---' * (HEADER.count('|') + 1)}|")
+    for pulses in (1, 2):
+        linacs = [errors_of(seed) for seed in SEEDS if len(draw_linac(seed).places) == pulses]
+        for count in TRAINING_SHOTS:
+            shares, sigmas = np.array([errors[count] for errors in linacs]).swapaxes(0, 1)
+            rms, kept = np.sqrt(np.nanmean(shares**2, axis=(1, 2))), np.isfinite(sigmas)
+            print(
+                f"| {pulses} | {count} | {kept.mean():.1%} | {np.median(rms):.1%}, {rms.max():.0%} | "
+                f"{np.mean(np.abs(sigmas[kept]) < 1):.0%} | {np.mean(np.abs(sigmas[kept]) > 3):.1%} |"
+            )
+
+
+if __name__ == "__main__":
+    main()
