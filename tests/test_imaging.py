@@ -9,6 +9,7 @@ from support import BEAMLINE, shots_of
 import femtopixar_psana as fp
 from femtopixar_psana.imaging.bunch import find_bunch
 from femtopixar_psana.imaging.region import median_above, widen
+from femtopixar_psana.imaging.signal import remove_stripes
 from femtopixar_psana.imaging.slices import choose_time_axis, slice_bunch
 from femtopixar_psana.reference.moments import SliceBatch
 
@@ -102,6 +103,13 @@ def test_a_stripe_of_the_camera_is_no_slice(dark, scored, offset):
         image[:, [131, 150, 151]] += offset
         change = moments(replace(shot, image=image), dark) - moments(shot, dark)
         assert (np.abs(change[:, np.abs(AXIS_FS) < 50]).max(axis=1) < [0.04, 0.06, 1.8]).all()
+
+
+def test_noise_alone_passes_for_no_stripe():
+    noise = np.random.default_rng(0).standard_normal((32, 2_000_000), np.float32)
+    levelled = noise.copy()
+    remove_stripes(levelled, threshold=2.0)
+    assert np.array_equal(levelled, noise)
 
 
 @pytest.mark.parametrize("signs", [(1, 1), (-1, 1), (1, -1), (-1, -1)])

@@ -103,12 +103,15 @@ def remove_stripes(counts: np.ndarray, threshold: float) -> None:
 
     A stripe is narrow, and shows both above and below the bunch; a slice's faint wings are neither.
     """
-    limit = STRIPE_SIGMAS * threshold / THRESHOLD_SIGMAS * sqrt(STRIPE_ROWS)
+    noise = threshold / THRESHOLD_SIGMAS
     above, below = counts[:STRIPE_ROWS].sum(axis=0), counts[-STRIPE_ROWS:].sum(axis=0)
-    if (above * below).max() > limit**2:
+    if (above * below).max() > (STRIPE_SIGMAS * noise) ** 2 * STRIPE_ROWS:
+        # Noise passes that quick test on some frames, so twice the rows must bear it out.
+        above, below = (side.mean(axis=0) for side in (counts[: 2 * STRIPE_ROWS], counts[-2 * STRIPE_ROWS :]))
         above, below = (side - ndimage.median_filter(side, 7) for side in (above, below))
+        limit = STRIPE_SIGMAS * noise / sqrt(STRIPE_ROWS)
         striped = (np.minimum(above, below) > limit) | (np.maximum(above, below) < -limit)
-        counts[:, striped] -= (above + below)[striped] / (2 * STRIPE_ROWS)
+        counts[:, striped] -= (above + below)[striped] / 2
 
 
 def _span(first: int, count: int, stride: int, margin: int, size: int) -> slice:
