@@ -97,6 +97,14 @@ def test_a_smaller_camera_region_uses_its_part_of_the_dark(model, rows, scored):
     assert rms(errors_of(fp.analyze(cut, model), rows["pulse_energy_uj"][:64])) < 0.3
 
 
+def test_error_bars_widen_with_a_shots_own_noise(model, rows):
+    shots, energy_uj, _ = shots_of(200, seed=7, microbunching_mev=0.5)
+    noisy = fp.analyze(shots, model)
+    error, sigma = errors_of(noisy, energy_uj, kept=0.8), noisy["pulse_energy_err_uj"][noisy["status"] == 0]
+    assert sigma.mean() > 1.15 * np.nanmean(rows["pulse_energy_err_uj"])
+    assert np.mean(np.abs(error) < sigma) > 0.6
+
+
 @pytest.mark.parametrize(
     "change", [{"length_fs": 170}, {"chirp_mev": 45}, {"microbunching_mev": 1.2, "pulse_uj": 5}], ids=str
 )

@@ -19,15 +19,32 @@ def test_a_saved_model_gives_the_same_rows(model, model_file, rows, scored):
     assert loaded.info == json.loads(json.dumps(model.info))
 
 
-@pytest.mark.parametrize("method", ["fast", "paper", "classical", "polynomial"])
-def test_files_of_format_1_still_open(method):
-    folder = ROOT / "tests" / "format1"
+def stored_and_new_rows(version, method):
+    folder, first = ROOT / "tests" / f"format{version}", ROOT / "tests" / "format1"
     model = fp.load_model(folder / f"simulated-{method}-model.h5")
-    dark = fp.load_dark(folder / "simulated-dark.h5")
+    dark = fp.load_dark(first / "simulated-dark.h5")
     stored = fp.load(folder / f"simulated-{method}-result.h5")
     assert np.array_equal(dark.counts, model.dark.counts)
     assert stored.good.all() and stored.about["method"] == model.method == method
-    assert_same_rows(stored, fp.analyze(fp.read_shots(folder / "simulated-frames.h5"), model, dark))
+    return stored, fp.analyze(fp.read_shots(first / "simulated-frames.h5"), model, dark)
+
+
+@pytest.mark.parametrize(
+    ("version", "method"), [(2, "fast"), (1, "paper"), (1, "classical"), (1, "polynomial")]
+)
+def test_stored_files_still_open(version, method):
+    assert_same_rows(*stored_and_new_rows(version, method))
+
+
+def test_a_fast_model_of_format_1_is_upgraded():
+    """Its stored rows come from the fit of release 0.1, so they agree only far within their errors."""
+    stored, rows = stored_and_new_rows(1, "fast")
+    for name in ("timestamp", "status", "pulse_count"):
+        np.testing.assert_array_equal(rows[name], stored[name])
+    assert (
+        np.abs(rows["pulse_energy_uj"] - stored["pulse_energy_uj"]) < 0.2 * stored["pulse_energy_err_uj"]
+    ).all()
+    assert rows["pulse_time_fs"] == pytest.approx(stored["pulse_time_fs"], abs=0.1)
 
 
 def test_a_wrong_damaged_or_newer_file_names_the_cause(model_file, dark, tmp_path):

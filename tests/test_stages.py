@@ -15,6 +15,7 @@ from femtopixar_psana.pulses.prior import ENVELOPE_SIGMAS, unit_pulse
 from femtopixar_psana.records import moved, select
 from femtopixar_psana.reference.inpainter import mask_bins
 from femtopixar_psana.reference.linear import Filler, FillTable
+from femtopixar_psana.status import Status
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +81,30 @@ def test_the_search_finds_what_a_full_fit_at_every_placement_finds(estimator, de
         fits = estimator.fit.judged(repeated, search.reweighed(every, repeated).pulses, every.expected)
         best = fits.energy_uj[fits.evidence.argmax()]
         assert ((best - chosen.energy_uj[index]).abs() < 2.5 * chosen.energy_err_uj[index]).all()
+
+
+def test_the_search_places_pulses_between_its_grid_points(estimator):
+    prior, template, search = estimator.prior, estimator.template, estimator.search
+    true_fs = prior.time_fs + search.grid_step_fs * torch.linspace(0, 1, 7)[:, None]
+    power_gw = 40 * unit_pulse(template.time_fs, true_fs, prior.log_sigma.exp()).sum(1)
+    found = search(torch.stack([0 * power_gw, power_gw, prior.heat_per_gw * power_gw], dim=1))
+    assert (found.pulses.time_fs - true_fs).abs().max() < 0.15 * search.grid_step_fs
+
+
+def test_a_shot_that_overflows_fails_alone(model, estimator, deviations):
+    shots = deviations[:3].clone()
+    shots[1, 2, 40] = torch.nan
+    status = read_out(estimator, estimator(shots), model.limits)["status"]
+    assert status.tolist() == [Status.OK, Status.FIT_FAILED, Status.OK]
+
+
+def test_a_mask_that_gives_energy_back_is_flagged(model, estimator, deviations):
+    found = estimator(deviations)
+    strong = found.fit.energy_uj.amin(1) > 25
+    for sign, status in ((1, Status.OK), (-1, Status.UNFAMILIAR_BUNCH)):
+        shots = (found.leftover + sign * (found.fit.signal - found.fit.excess))[strong]
+        assert (read_out(estimator, estimator(shots), model.limits)["status"] == status).all()
+    assert strong.sum() > 10
 
 
 def test_the_fit_equals_dense_generalised_least_squares(model, estimator, deviations):

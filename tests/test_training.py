@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from support import BEAMLINE, errors_of, rms, shots_of
+from tracked import draw_linac, track
 
 import femtopixar_psana as fp
 from femtopixar_psana.reference import rounds, training
@@ -78,6 +79,41 @@ def test_a_handful_of_shots_gives_a_model_with_wide_error_bars(dark, off_shots, 
     assert rms(error) < 12
     assert np.mean(np.abs(error) < 2 * sigma) > 0.85
     assert sigma.mean() > 1.5 * np.nanmean(rows["pulse_energy_err_uj"])
+
+
+@pytest.mark.parametrize(("seed", "most_share"), [(8, 0.06), (16, 0.09), (22, 0.12)])
+def test_four_shots_suffice_where_kinks_slide_along_the_bunch(seed, most_share):
+    linac = draw_linac(seed)
+    off, (shots, truths) = [shot for shot, _ in track(linac, 4, 1, lasing=False)], zip(*track(linac, 40, 2))
+    mask_fs = 3 * linac.pulse_fwhm * linac.length_fs
+    rows = fp.analyze(shots, fp.train(off, settings=fp.TrainSettings(pulses=1, mask_fs=mask_fs, min_shots=3)))
+    error = errors_of(rows, [truth.energy_uj for truth in truths], kept=0.95)
+    assert rms(error) < most_share * linac.pulse_uj
+    assert np.mean(np.abs(error) < 2 * rows["pulse_energy_err_uj"][rows["status"] == 0]) > 0.85
+
+
+def test_copies_of_one_frame_still_give_a_model(dark, off_shots, scored):
+    model = fp.train(off_shots[:1] * 4, dark, settings=fp.TrainSettings(min_shots=3))
+    rows = fp.analyze(scored[0][:40], model)
+    good = rows["status"] == 0
+    assert (
+        np.abs(rows["pulse_energy_uj"] - scored[1][:40])[good] < 5 * rows["pulse_energy_err_uj"][good]
+    ).all()
+    assert model.inpainter.precision.isfinite().all()
+
+
+def test_shear_and_the_bend_of_s2_are_learned_so_that_weak_and_strong_pulses_are_unbiased(dark, model):
+    change = SETUPS["spiky"]
+    off, lasing = shots_of(600, seed=2, lasing=False, **change)[0], shots_of(250, seed=3, **change)[0]
+    shots, energy_uj, _ = shots_of(250, seed=4, **change)
+    sheared = fp.train(off, dark, lasing, QUICK)
+    rows = fp.analyze(shots, sheared)
+    error, good = errors_of(rows, energy_uj), rows["status"] == 0
+    assert sheared.prior.shear_fs_per_mev == pytest.approx(change["shear_fs_per_mev"], rel=0.15)
+    assert model.prior.shear_fs_per_mev == pytest.approx(0, abs=0.005)
+    weak = energy_uj[good] < np.median(energy_uj)
+    assert abs(error[weak].mean()) < 1.8 and abs(error[~weak].mean()) < 1.8
+    assert 0.62 < np.mean(np.abs(error) < rows["pulse_energy_err_uj"][good]) < 0.8
 
 
 def test_a_short_run_gains_from_an_earlier_model(dark, model):

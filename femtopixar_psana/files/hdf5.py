@@ -13,7 +13,7 @@ import h5py
 from .. import __version__
 from ..errors import InputError
 
-FORMAT_VERSIONS = {"dark": 1, "model": 1, "result": 1, "checkpoint": 1}
+FORMAT_VERSIONS = {"dark": 1, "model": 2, "result": 1, "checkpoint": 1}
 KIND, VERSION = "femtopixar_kind", "femtopixar_format"
 
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from ..imaging.dark import Dark
 from ..methods.fast.limits import Limits
@@ -20,7 +23,7 @@ from ..pulses.prior import PulsePrior
 from ..reference.inpainter import Inpainter
 from ..reference.template import Template
 from ..reference.unet import UNet
-from .hdf5 import creating, reading
+from .hdf5 import VERSION, creating, reading
 from .nested import read_nested, write_nested
 from .output import Output
 
@@ -42,4 +45,17 @@ def write_model_file(model: Model, output: Output) -> None:
 
 def load_model(path: str | os.PathLike[str]) -> Model:
     with reading(Path(path), "model") as file:
-        return read_nested(file, MODELS + PARTS)
+        return read_nested(
+            file, MODELS + PARTS, {PulsePrior: _prior_of_format_1} if file.attrs[VERSION] == 1 else None
+        )
+
+
+def _prior_of_format_1(members: dict[str, Any]) -> dict[str, Any]:
+    """It has the roughness of the current itself, not of the flow whose slope the current is."""
+    shear_range = members.pop("current_per_gw") * float(members["log_sigma"].mean().exp())
+    return members | {
+        "shear_range_fs_per_mev": shear_range,
+        "shear_fs_per_mev": float(members["shear_fs_per_mev"]),
+        "heat_shares": torch.ones_like(members["time_fs"]),
+        "heat_bend": 0.0,
+    }

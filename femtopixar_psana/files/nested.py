@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 OUTLINE, ARRAYS, TAG = "outline", "arrays", "$"
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def write_nested(value: Any, file: h5py.File) -> None:
@@ -40,7 +41,10 @@ def write_nested(value: Any, file: h5py.File) -> None:
     file.create_dataset(OUTLINE, data=np.frombuffer(text, np.uint8), fletcher32=True)
 
 
-def read_nested(file: h5py.File, classes: Iterable[type]) -> Any:
+def read_nested(
+    file: h5py.File, classes: Iterable[type], upgrades: Mapping[type, Upgrade] | None = None
+) -> Any:
+    """`upgrades` turn the members of a class, as an earlier format has them, into today's."""
     known = {each.__name__: each for each in classes}
 
     def built(members: dict[str, Any]) -> Any:
@@ -55,6 +59,8 @@ def read_nested(file: h5py.File, classes: Iterable[type]) -> Any:
                 network = known[kind](*members["arguments"])
             network.load_state_dict(members["weights"], assign=True)
             return network
+        if upgrades and known[kind] in upgrades:
+            members = upgrades[known[kind]](members)
         return known[kind](**{name: tuple(v) if isinstance(v, list) else v for name, v in members.items()})
 
     return json.loads(file[OUTLINE][...].tobytes(), object_hook=built)

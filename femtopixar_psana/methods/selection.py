@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..imaging.slices import choose_time_axis
 from ..pulses.learning import PriorLearner
 from ..pulses.probes import make_probes
-from ..reference.linear import fit_precision
+from ..reference.covariance import fit_precision
 from ..reference.template import Template, fit_template
 from ..status import ADVICE, Status
 from ..thinning import thinned
@@ -111,7 +111,7 @@ def _ordinary(moments: Tensor, time_fs: Tensor) -> Tensor:
         deviations = template.deviations(moments)
         precision = fit_precision(template.deviations(modelled), template)
         prior = PriorLearner(template, precision, 1).without_lasing()
-        responses = make_probes(template, precision, prior)(deviations)[:, 2]
+        responses = make_probes(template, precision, prior)(deviations).peaks
         # Lasing only raises a response, so the lower half still shows the noise.
         low, middle = responses[trusted].quantile(responses.new_tensor([0.16, 0.5]), dim=0)
         sigmas = ((responses - middle) / (middle - low)).amax(1)

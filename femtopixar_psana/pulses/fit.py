@@ -15,9 +15,10 @@ import torch
 from torch import Tensor
 from torch.linalg import cholesky_ex, solve_triangular
 
-from ..reference.linear import amplitude_noise, gaussian, solve_factored
-from ..reference.template import HEAT, LOSS, Template
-from .prior import ENVELOPE_SIGMAS, ROOT_TWO_PI, PulsePrior, unit_pulse
+from ..reference.curves import gaussian
+from ..reference.linear import amplitude_noise, solve_factored
+from ..reference.template import HEAT, LASING, LOSS, Template
+from .prior import ENVELOPE_SIGMAS, ROOT_TWO_PI, PulsePrior, strength, unit_pulse
 from .roughness import Roughness
 
 AMPLITUDE, TIME, WIDTH, EXTRA_HEAT = range(4)
@@ -26,6 +27,7 @@ MAX_WIDTH_STEP = 0.4
 WIDTH_RANGE = log(3)
 REACH_SIGMAS = 5
 PEDESTAL_SHARE = 0.3
+GUESSED_REACH = 1.5  # in masks; a pulse of unknown width may not end where its mask does
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,7 @@ class Fit:
     shear_fs_per_mev: Tensor
     power_err_gw: Tensor
     signal: Tensor  # what the pulses add to the deviations
+    excess: Tensor  # the part of that which is out of proportion to their power
 
     @property
     def energy_uj(self) -> Tensor:
@@ -85,6 +88,7 @@ class _Solution:
     gaussians: Gaussians
     rough: Roughness
     rough_gw: Tensor
+    excess_gw: Tensor
     slopes: Tensor
     overlap: Tensor
     root: Tensor
@@ -105,13 +109,16 @@ class PulseFit:
         self, prior: PulsePrior, precision: Tensor, template: Template, width_range: float = WIDTH_RANGE
     ) -> None:
         self.prior, self.step_fs, time_fs = prior, template.step_fs, template.time_fs
+        self.peak_gw = prior.peak_gw
         self.sigma_fs, self.most_log_sigma = prior.log_sigma.exp(), prior.log_sigma + width_range
         self.least_log_sigma = (prior.log_sigma - width_range).clamp(min=log(0.6 * self.step_fs))
-        reach_fs = max(REACH_SIGMAS * prior.sigma_fs, prior.mask_bins * self.step_fs / 2) + self.step_fs
+        rough_bins = round(prior.mask_bins * (1 if prior.learned else GUESSED_REACH))
+        reach_fs = max(REACH_SIGMAS * prior.sigma_fs, rough_bins * self.step_fs / 2) + self.step_fs
         limits = time_fs.new_tensor([prior.window_fs[0] - reach_fs, prior.window_fs[1] + reach_fs])
         self.near = slice(*torch.searchsorted(time_fs, limits).tolist())
         self.time_fs = time_fs[self.near]
-        self.mask_bins = min(prior.mask_bins, len(self.time_fs))
+        self.heat = slice(HEAT * len(self.time_fs), None)  # of the flattened parts
+        self.mask_bins = min(rough_bins, len(self.time_fs))
         self.mixing = prior.mixing(template).view(-1, 3, len(time_fs))[..., self.near].flatten(1)
         self.filters = precision @ self.mixing
         self.precision = self.mixing.T @ self.filters
@@ -148,12 +155,17 @@ class PulseFit:
         self, deviations: Tensor, start: Gaussians, expected: Expected, steps: int = STEPS
     ) -> JudgedFit:
         s, count = self._solved(deviations, start, expected, steps), self.prior.pulses
+        fit = self._posterior(s, s.rough.where[:, :0])
         gain = s.seen.square().sum((1, 2)) + (s.pull * s.step - s.usual * (s.information @ s.usual)).sum(
             (1, 2)
         )
+        # The excess heat was taken out of the data, and so is explained too.
+        gain = gain + (
+            (2 * deviations - fit.excess).flatten(1) @ self.filters[:, self.heat] * s.excess_gw
+        ).sum(1)
         log_volume = s.rough.log_volume() + s.root.diagonal(dim1=1, dim2=2).log().sum(1)
         return JudgedFit(
-            **vars(self._posterior(s, s.rough.where[:, :0])),
+            **vars(fit),
             covariance=solve_factored(s.root, torch.eye(4 * count).to(s.root)).reshape(
                 -1, 4, count, 4, count
             ),
@@ -171,7 +183,8 @@ class PulseFit:
         seen = rough.explained(responses)
 
         gaussians = start
-        for _ in range(steps):
+        excess_gw = torch.zeros_like(responses[:, 0, : len(self.time_fs)])
+        for number in range(steps):
             slopes = self._slopes(gaussians, size_uj)
             filtered = slopes @ self.precision
             overlap = rough.explained(filtered)
@@ -180,24 +193,40 @@ class PulseFit:
             root = cholesky_ex(filtered @ slopes.mT - overlap.mT @ overlap + information).L
             step = solve_factored(root, pull)
             gaussians = self._advance(gaussians, step.view(shots, 4, pulses), size_uj, start.time_fs)
+            if number == 0 and steps > 1 and self.prior.heat_bend:
+                # HEAT is now known well enough to take out what is not in proportion.
+                parts = self._parts(step, slopes, rough, rough.values(seen - overlap @ step))
+                excess_gw = self._excess(parts.unflatten(1, (3, -1))[:, LASING].sum(1))
+                responses = responses - (excess_gw @ self.precision[self.heat])[:, None]
+                seen = rough.explained(responses)
         rough_gw = rough.values(seen - overlap @ step)
         return _Solution(
-            gaussians, rough, rough_gw, slopes, overlap, root, step, seen, pull, usual, information
+            gaussians, rough, rough_gw, excess_gw, slopes, overlap, root, step, seen, pull, usual, information
         )
 
     def _posterior(self, s: _Solution, bins: Tensor) -> Fit:
-        parts = (s.step.mT @ s.slopes)[:, 0].scatter_add(1, s.rough.where, s.rough_gw)
-        whole, moved_fs = self._whole(s.gaussians, s.rough_gw, s.rough.where)
+        parts = self._parts(s.step, s.slopes, s.rough, s.rough_gw)
+        excess = (s.excess_gw @ self.mixing.T[self.heat]).unflatten(1, (3, -1))
+        whole, more_shear = self._whole(s.gaussians, s.rough_gw, s.rough.where)
         errors, pulses = self._errors(s.rough, s.slopes, s.overlap, s.root, bins), self.prior.pulses
         of_energy, of_power = errors.split([pulses, errors.shape[2] - pulses], dim=2)
         return Fit(
             gaussians=s.gaussians,
             whole=whole,
             energy_covariance=of_energy.mT @ of_energy,
-            shear_fs_per_mev=self.prior.shear_fs_per_mev - self.prior.current_per_gw * moved_fs,
+            shear_fs_per_mev=self.prior.shear_fs_per_mev + self.prior.shear_range_fs_per_mev * more_shear,
             power_err_gw=of_power.square().sum(1).sqrt(),
-            signal=(parts @ self.mixing.T).unflatten(1, (3, -1)),
+            signal=(parts @ self.mixing.T).unflatten(1, (3, -1)) + excess,
+            excess=excess,
         )
+
+    def _excess(self, heat_gw: Tensor) -> Tensor:
+        """The part of HEAT, over `heat_per_gw`, that is out of proportion to the power."""
+        return heat_gw * (1 - strength(heat_gw / self.peak_gw) ** -self.prior.heat_bend)
+
+    @staticmethod
+    def _parts(step: Tensor, slopes: Tensor, rough: Roughness, rough_gw: Tensor) -> Tensor:
+        return (step.mT @ slopes)[:, 0].scatter_add(1, rough.where, rough_gw)
 
     def _roughness(self, start: Gaussians, size_uj: Tensor) -> Roughness:
         first = (start.time_fs - self.time_fs[0]) / self.step_fs - (self.mask_bins - 1) / 2
@@ -210,14 +239,14 @@ class PulseFit:
         return Roughness(self.precision, self.rough_information, first, size_uj[..., None] * envelope)
 
     def _whole(self, gaussians: Gaussians, rough_gw: Tensor, where: Tensor) -> tuple[Gaussians, Tensor]:
-        """The moments of each pulse with its roughness, and the first moment of the charge it moves."""
+        """The moments of each pulse with its roughness, and its shear beyond the usual, in ranges."""
         shape = len(where), 3, self.prior.pulses, self.mask_bins
         rough_uj, sigma_fs = rough_gw.view(shape) * self.step_fs, gaussians.log_sigma.exp()
         x = (self.time_fs[where.view(shape)[:, 0]] - gaussians.time_fs[..., None]) / sigma_fs[..., None]
-        _, extra_uj, extra_heat_uj = rough_uj.sum(3).unbind(1)
+        moved_uj, extra_uj, extra_heat_uj = rough_uj.sum(3).unbind(1)
         energy_uj = gaussians.loss_uj + extra_uj
         per_uj = energy_uj / (energy_uj**2 + self.noise_uj**2)  # safe at zero
-        moved, shift, _ = ((rough_uj * x[:, None]).sum(3) * per_uj[:, None]).unbind(1)
+        shift = (rough_uj[:, LOSS] * x).sum(2) * per_uj
         widening = 1 + (rough_uj[:, LOSS] * (x * x - 1)).sum(2) * per_uj - shift**2
         whole = Gaussians(
             energy_uj,
@@ -225,7 +254,7 @@ class PulseFit:
             gaussians.time_fs + shift * sigma_fs,
             gaussians.log_sigma + widening.clamp(0.25, 4).log() / 2,
         )
-        return whole, moved * sigma_fs
+        return whole, moved_uj * per_uj
 
     def _errors(
         self, rough: Roughness, slopes: Tensor, overlap: Tensor, root: Tensor, bins: Tensor

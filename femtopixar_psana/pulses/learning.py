@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from math import log
 
 import torch
@@ -12,10 +14,11 @@ from ..errors import InputError
 from ..progress import Progress
 from ..records import concatenate, select
 from ..reference.linear import amplitude_noise
-from ..reference.template import CURRENT, Template
+from ..reference.template import CURRENT, HEAT, LOSS, Template
 from ..thinning import thinned
 from .fit import TIME, WIDTH, Fit, Gaussians, JudgedFit, PulseFit
-from .prior import FWHM_PER_SIGMA, ROUGHNESS_LENGTHS, PulsePrior, unit_pulse
+from .pinning import pinned
+from .prior import FWHM_PER_SIGMA, PulsePrior, unit_pulse
 from .search import MaskSearch
 from .signature import TAPS_SIGMAS, learn_signature
 from .slots import slot_times_fs
@@ -25,9 +28,11 @@ MASK_PER_FWHM = 2.5
 # A mask chosen by eye errs on the wide side, and tails that are not there read as energy.
 GUESSED_MASK_PER_FWHM = 3.0
 DEFAULT_MASK_SHARE = 0.16  # of the core; the paper's mask is 16 columns, on a bunch of 120 or more
-UNKNOWN_ROUGHNESS = (0.4, 0.6, 0.2, 0.05)  # as for SASE spikes, until a lasing run shows less
-USUAL_ROUGHNESS = (0.2, 0.15, 0.05, 0.02)
+# As for SASE spikes, until a lasing run shows less.
+UNKNOWN_ROUGHNESS = (0.4, 0.6, 0.2, 0.05), (0.25, 0.4, 0.15, 0.05), (0.4, 0.6, 0.2, 0.05)
+USUAL_ROUGHNESS = ((0.2, 0.15, 0.05, 0.02),) * 3
 UNKNOWN_HEAT_SCATTER = 3.0
+UNKNOWN_SHEAR = 0.5  # pulse sigmas for each slice spread of loss
 LEARNING_GAP_FWHMS = 1.0
 SCAN_SHOTS = 32
 SCAN_WIDTHS = 7
@@ -101,15 +106,15 @@ class PriorLearner:
         bins = round((self.mask_fs or MASK_PER_FWHM * fwhm_fs) / self.template.step_fs)
         return min(max(bins, MIN_MASK_BINS), int(0.8 * len(self.template.time_fs)) // self.pulses)
 
-    def _open(self, fwhm_fs: float, roughness: tuple[float, ...]) -> PulsePrior:
+    def _open(self, fwhm_fs: float, roughness: Sequence[Sequence[float]]) -> PulsePrior:
         """Pulses of about this width, anywhere in the window, with S2's scale left free."""
         time_fs, sigma_fs = self.template.time_fs, fwhm_fs / FWHM_PER_SIGMA
         first, last = self.widest_window_fs
         shapes = unit_pulse(
             time_fs, torch.linspace(first, last, 15).to(time_fs), time_fs.new_tensor(sigma_fs)
         )
-        current_noise, loss_noise, heat_noise = (
-            float(amplitude_noise(shapes, channel, self.precision).median()) for channel in range(3)
+        loss_noise, heat_noise = (
+            float(amplitude_noise(shapes, channel, self.precision).median()) for channel in (LOSS, HEAT)
         )
         return PulsePrior(
             window_fs=(first, last),
@@ -119,10 +124,12 @@ class PriorLearner:
             signature=time_fs.new_zeros(len(TAPS_SIGMAS)),
             log_sigma=time_fs.new_full((self.pulses,), log(sigma_fs)),
             log_sigma_scatter=time_fs.new_full((self.pulses,), 0.25),
-            roughness=time_fs.new_tensor(roughness).expand(3, len(ROUGHNESS_LENGTHS)).clone(),
-            shear_fs_per_mev=time_fs.new_zeros(()),
-            current_per_gw=current_noise / loss_noise,
+            roughness=time_fs.new_tensor(roughness),
+            shear_fs_per_mev=0.0,
+            shear_range_fs_per_mev=UNKNOWN_SHEAR * sigma_fs / float(self.template.spread_mev),
             heat_per_gw=heat_noise / loss_noise,
+            heat_shares=time_fs.new_ones(self.pulses),
+            heat_bend=0.0,
             heat_scatter=time_fs.new_tensor(UNKNOWN_HEAT_SCATTER),
             typical_uj=12 * loss_noise,
             learned=False,
@@ -148,9 +155,12 @@ class PriorLearner:
         time_fs, reach_fs = times[usual].mean(0), 5 * time_covariance.diagonal().sqrt()
         first, last = self.widest_window_fs
 
-        ratio = float(fit.whole.heat_uj[usual].sum() / fit.energy_uj[usual].sum())
+        scaled = pinned(
+            prior, self.precision, self.template, select(fit, usual), (lasing - fit.signal)[usual]
+        )
+        ratio = scaled.heat_per_gw / prior.heat_per_gw
         refined = replace(
-            prior,
+            scaled,
             window_fs=(
                 max(first, float((time_fs - reach_fs).min())),
                 min(last, float((time_fs + reach_fs).max())),
@@ -160,29 +170,26 @@ class PriorLearner:
             time_covariance=time_covariance,
             log_sigma=log_sigma[usual].mean(0),
             log_sigma_scatter=(doubt * width_variance).sqrt().clamp(min=0.05),
-            heat_per_gw=prior.heat_per_gw * ratio,
             typical_uj=float(fit.energy_uj[usual].square().mean().sqrt()),
             learned=True,
         )
         chosen = thinned(usual.nonzero()[:, 0], TUNING_SHOTS)
         start = select(fit.whole, chosen)
-        return self._tuned(refined, lasing[chosen], replace(start, heat_uj=start.heat_uj / ratio))
+        return self._tuned(
+            refined, (lasing - fit.excess)[chosen], replace(start, heat_uj=start.heat_uj / ratio)
+        )
 
     def _tuned(self, prior: PulsePrior, lasing: Tensor, start: Gaussians) -> PulsePrior:
-        """The roughness, scatter of S2 and shear that make the shots most likely."""
+        """The roughness and scatter of S2 that make the shots most likely."""
         placement = MaskSearch(prior, self.precision, self.template)(lasing)
-        # Sizes are tuned as logarithms, and the shear in units of a plausible one.
-        default = lasing.new_tensor([*USUAL_ROUGHNESS * 3, 0.3, 1]).log()
-        shear_unit = 0.2 * prior.current_per_gw * prior.sigma_fs
-        logs = torch.cat([prior.roughness.flatten(), prior.heat_scatter[None]]).log().clamp(max=0)
-        free = torch.cat([logs, prior.shear_fs_per_mev[None] / shear_unit]).requires_grad_()
+        default = lasing.new_tensor([*chain(*USUAL_ROUGHNESS), 0.3]).log()
+        free = torch.cat([prior.roughness.flatten(), prior.heat_scatter[None]]).log().clamp(max=0)
+        free.requires_grad_()
         optimiser = torch.optim.LBFGS([free], max_iter=7, line_search_fn="strong_wolfe")
 
         def trial(free: Tensor) -> PulsePrior:
-            sizes, shear = free[:-1].clamp(-7, 0.5).exp(), shear_unit * free[-1]
-            return replace(
-                prior, roughness=sizes[:-1].view(3, -1), heat_scatter=sizes[-1], shear_fs_per_mev=shear
-            )
+            sizes = free.clamp(-7, 0.5).exp()
+            return replace(prior, roughness=sizes[:-1].view(3, -1), heat_scatter=sizes[-1])
 
         def cost() -> Tensor:
             optimiser.zero_grad()

@@ -8,13 +8,14 @@ from math import log, pi, sqrt
 import torch
 from torch import Tensor
 
-from ..reference.linear import gaussian
+from ..reference.curves import gaussian
 from ..reference.template import Template
 
 FWHM_PER_SIGMA = sqrt(8 * log(2))
 ROOT_TWO_PI = sqrt(2 * pi)
 ROUGHNESS_LENGTHS = (1.0, 0.4, 0.15, 1e-3)  # in pulse sigmas; the last is single bins
 ENVELOPE_SIGMAS = 1.25
+MEAN_OF_PEAK = sqrt(0.5)  # a Gaussian's mean height, weighed by itself
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,9 +23,11 @@ class PulsePrior:
     """Pulses in order of time. Nothing here says how strong a given shot's pulses are.
 
     A pulse is a Gaussian plus roughness, both in proportion to its energy. `roughness` is (3, lengths):
-    charge that lasing moves, structure in the power, and departures from equation S2.
-    `heat_per_gw` is the scale that S2 lacks, and `heat_scatter` its relative jitter. Electrons
-    that lose energy arrive earlier by `shear_fs_per_mev`, so the current follows the slope of the power.
+    the flow of charge that lasing causes, structure in the power, and departures from equation S2.
+    `heat_per_gw` is the scale that S2 lacks, `heat_shares` each pulse's part of that, and `heat_scatter`
+    its relative jitter. Strong lasing heats more than in proportion, by the exponent `heat_bend`.
+    Electrons that lose energy arrive earlier by `shear_fs_per_mev`, so the current follows the slope of
+    the power. The flow's roughness is in units of `shear_range_fs_per_mev`.
     `signature` is the mark that a slot leaves in the current; see `learn_signature`.
     """
 
@@ -36,9 +39,11 @@ class PulsePrior:
     log_sigma: Tensor
     log_sigma_scatter: Tensor
     roughness: Tensor
-    shear_fs_per_mev: Tensor
-    current_per_gw: float
+    shear_fs_per_mev: float
+    shear_range_fs_per_mev: float
     heat_per_gw: float
+    heat_shares: Tensor
+    heat_bend: float
     heat_scatter: Tensor
     typical_uj: float
     learned: bool
@@ -51,13 +56,23 @@ class PulsePrior:
     def sigma_fs(self) -> float:
         return float(self.log_sigma.mean().exp())
 
+    @property
+    def peak_gw(self) -> float:
+        """Of a typical pulse."""
+        return self.typical_uj / (ROOT_TWO_PI * self.sigma_fs)
+
+    def heat_scale(self, template: Template) -> Tensor:
+        """The HEAT for each GW, in each bin: that of the nearest pulse."""
+        nearness = -0.5 * ((template.time_fs[:, None] - self.time_fs) / self.log_sigma.mean().exp()) ** 2
+        return self.heat_per_gw * nearness.softmax(1) @ self.heat_shares
+
     def mixing(self, template: Template) -> Tensor:
         """The matrix from a pulse's three parts, in GW, to the deviations; both flattened."""
         same = torch.eye(len(template.time_fs)).to(template.time_fs)
         (slope,) = torch.gradient(same, spacing=template.step_fs, dim=0)
-        none, heat = torch.zeros_like(same), self.heat_per_gw * same
+        none, heat = torch.zeros_like(same), self.heat_scale(template).diag()
         rows = (
-            (self.current_per_gw * same, self.shear_fs_per_mev * slope, none),
+            (self.shear_range_fs_per_mev * slope, self.shear_fs_per_mev * slope, none),
             (none, same, none),
             (none, heat, heat),
         )
@@ -68,6 +83,11 @@ class PulsePrior:
         lengths_fs = self.sigma_fs * time_fs.new_tensor(ROUGHNESS_LENGTHS)
         distance = (time_fs[:, None] - time_fs) / lengths_fs[:, None, None]
         return torch.tensordot(self.roughness**2, gaussian(distance), dims=1)
+
+
+def strength(of_peak: Tensor) -> Tensor:
+    """What `heat_bend` is the exponent of, for a power in typical peaks: 1 within a typical pulse."""
+    return (1 + of_peak.abs()) / (1 + MEAN_OF_PEAK)
 
 
 def unit_pulse(time_fs: Tensor, centre_fs: Tensor, sigma_fs: Tensor) -> Tensor:

@@ -11,6 +11,20 @@ from ..reference.template import HEAT, LOSS, Template
 from .prior import PulsePrior, unit_pulse
 
 WIDTHS = (1, 3, 8)  # in pulse widths; the wide ones see lasing along the whole bunch
+CHANCE_SIGMAS = 3.5
+
+
+@dataclass(frozen=True, eq=False)
+class Responses:
+    """For a batch. `peaks` (shots, places) is how clearly a pulse shows, in sigmas.
+
+    `band` is the rms response of the single channels: 1 for a usual lasing-off shot. `stray_uj` is the
+    most energy that shows beyond chance.
+    """
+
+    peaks: Tensor
+    band: Tensor
+    stray_uj: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +37,11 @@ class Probes:
     filters: Tensor
     uj_per_sigma: Tensor
 
-    def __call__(self, deviations: Tensor) -> Tensor:
-        return torch.tensordot(deviations.flatten(1), self.filters, dims=1)
+    def __call__(self, deviations: Tensor) -> Responses:
+        sigmas = torch.tensordot(deviations.flatten(1), self.filters, dims=1)
+        peaks = sigmas[:, 2]
+        stray_uj = ((peaks - CHANCE_SIGMAS).clamp(min=0) * self.uj_per_sigma).amax(1)
+        return Responses(peaks, sigmas[:, :2].square().mean((1, 2)).sqrt(), stray_uj)
 
 
 def make_probes(template: Template, precision: Tensor, prior: PulsePrior) -> Probes:

@@ -16,8 +16,8 @@ from .signature import tap_filters
 
 MAX_PLACEMENTS = 30_000
 PRIOR_REACH_SIGMAS = 4.5
-HINT_SIGMAS = 4.0
-UNLEARNED_TOLERANCE = 0.3  # allowing in full for spikes that may not be there would hide weak pulses
+HINT_SIGMAS = 3.5
+UNLEARNED_TOLERANCE = 0.2  # allowing in full for spikes that may not be there would hide weak pulses
 STEP_SIGMAS = 0.4
 SCORES_AT_ONCE, GPU_SCORES_AT_ONCE = 50_000, 4_000_000
 MAX_HEAT_SCATTER = 0.7  # whatever its scale, lasing never narrows a slice
@@ -65,7 +65,11 @@ class MaskSearch:
         self.marks = tap_filters(time_fs, self.grid_fs, prior.sigma_fs) @ prior.signature
         self.times_fs = self.grid_fs[self.placements]
         self.time_products = (self.times_fs[:, :, None] * self.times_fs[:, None, :]).flatten(1)
-        self.least_covariance = torch.eye(pulses).to(gram) * (self.grid_fs[1] - self.grid_fs[0]) ** 2 / 6
+        self.grid_step_fs, self.neighbours = (
+            self.grid_fs[1] - self.grid_fs[0],
+            _neighbours(self.placements, count),
+        )
+        self.least_covariance = torch.eye(pulses).to(gram) * self.grid_step_fs**2 / 6
 
     def __call__(self, deviations: Tensor, given_fs: Tensor | None = None) -> Placement:
         """With `given_fs` (shots, pulses), the placement nearest to those times is taken."""
@@ -109,7 +113,10 @@ class MaskSearch:
         return Placement(
             index=best,
             pulses=Gaussians(
-                winner[:, :pulses], winner[:, pulses:], self.times_fs[best], self.log_sigma.expand(shots, -1)
+                winner[:, :pulses],
+                winner[:, pulses:],
+                self._peak_fs(evidence, best),
+                self.log_sigma.expand(shots, -1),
             ),
             doubt_uj=(_shares(evidence)[:, None] * change).sum(0).sqrt().T,
             expected=Expected(
@@ -117,6 +124,23 @@ class MaskSearch:
             ),
             signal=(winner[:, None] @ self.templates[self.used[best]]).view_as(deviations),
         )
+
+    def _peak_fs(self, evidence: Tensor, best: Tensor) -> Tensor:
+        """The top of a parabola through the neighbours, lest a result jump between grid points."""
+        around = evidence.T.gather(1, self.neighbours[best].flatten(1)).unflatten(1, (2, -1))
+        before, after = (evidence.amax(0)[:, None, None] - around).unbind(1)
+        steps = (0.5 * (before - after) / (before + after)).nan_to_num(0)  # a mask must land somewhere
+        on_edge = (self.neighbours[best] == best[:, None, None]).any(1)
+        return self.times_fs[best] + self.grid_step_fs * steps * ~on_edge
+
+
+def _neighbours(placements: Tensor, count: int) -> Tensor:
+    """(placements, 2, pulses): that with one pulse a step earlier or later, or itself if there is none."""
+    places = (count + 1) ** torch.arange(placements.shape[1], device=placements.device).flip(0)
+    keys = (placements * places).sum(1)  # they ascend
+    wanted = keys[:, None, None] + torch.stack([-places, places])
+    found = torch.searchsorted(keys, wanted).clamp(max=len(keys) - 1)
+    return torch.where(keys[found] == wanted, found, torch.searchsorted(keys, keys)[:, None, None])
 
 
 def _shares(log_odds: Tensor) -> Tensor:
@@ -126,8 +150,7 @@ def _shares(log_odds: Tensor) -> Tensor:
 
 def _tolerant(precision: Tensor, prior: PulsePrior, template: Template) -> Tensor:
     """The noise model with a typical pulse's roughness added, lest its spikes pass for more pulses."""
-    peak_gw = prior.typical_uj / (FWHM_PER_SIGMA * prior.sigma_fs)
-    peak_gw *= 1 if prior.learned else UNLEARNED_TOLERANCE
+    peak_gw = prior.peak_gw * (1 if prior.learned else UNLEARNED_TOLERANCE)
     mixing = prior.mixing(template)
     rough = (
         peak_gw**2 / 2 * mixing @ torch.block_diag(*prior.roughness_covariance(template.time_fs)) @ mixing.T

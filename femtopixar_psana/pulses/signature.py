@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ..reference.linear import gaussian
+from ..reference.curves import gaussian
 
 TAPS_SIGMAS = torch.arange(-4, 4.1, 0.5, dtype=torch.float64)
 RIDGE = 0.5

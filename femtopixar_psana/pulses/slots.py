@@ -6,7 +6,7 @@ import torch
 from scipy.signal import find_peaks
 from torch import Tensor
 
-from ..reference.linear import gaussian
+from ..reference.curves import gaussian
 from ..reference.template import Template
 
 MIN_DEPTH = 0.04  # of the slice variance

@@ -8,7 +8,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from .linear import Filler, FillTable, gaussian
+from .curves import gaussian
+from .linear import Filler, FillTable
 from .template import CURRENT, LASING, Template
 from .unet import UNet
 

@@ -41,15 +41,19 @@ class Template:
         ].tolist()
         return first, last
 
+    @property
+    def spread_mev(self) -> Tensor:
+        """The rms slice spread."""
+        return (self.current_ka @ self.variance_mev2 / self.current_ka.sum()).sqrt()
+
     @cached_property
     def outline_weights(self) -> Tensor:
         """(3, bins, 4): sums over each channel that measure a whole bunch, in units of the mean one."""
         current = self.current_ka
         u = self.time_fs / (current @ self.time_fs**2 / current.sum()).sqrt()
         powers = u[:, None] ** torch.arange(4, device=u.device)
-        variance_mev2 = current @ self.variance_mev2 / current.sum()
-        heat = (current ** (1 - HEAT_EXPONENT) / variance_mev2)[:, None] * powers
-        return torch.stack([powers, powers / variance_mev2.sqrt(), heat])
+        heat = (current ** (1 - HEAT_EXPONENT) / self.spread_mev**2)[:, None] * powers
+        return torch.stack([powers, powers / self.spread_mev, heat])
 
     def moments(self, deviations: Tensor) -> Tensor:
         """The inverse of `deviations`, but for the energy offset."""

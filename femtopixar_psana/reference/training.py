@@ -9,8 +9,8 @@ from math import cos, pi
 import torch
 from torch import Tensor
 
+from .curves import gaussian
 from .inpainter import Inpainter, Inpainting
-from .linear import gaussian
 from .rounds import ROUND_STEPS, Course
 from .template import LASING
 from .unet import UNet

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from ...pulses.fit import Fit, PulseFit
 from ...pulses.prior import PulsePrior
-from ...pulses.probes import make_probes
+from ...pulses.probes import Responses, make_probes
 from ...pulses.search import MaskSearch, Placement
 from ...reference.inpainter import Inpainter, mask_bins
 from ...reference.linear import Filler, FillTable
@@ -21,7 +21,8 @@ WIDTH_PASSES = 2  # a guessed width gives the roughness a wrong envelope, so the
 class Estimate:
     """`measured`, `inpainted` and `leftover` are deviations that share one energy offset.
 
-    `inpainted` is the U-Net's reference. `leftover` is the shot less its fitted pulses.
+    `inpainted` is the U-Net's reference. `leftover` is the shot less its fitted pulses, and
+    `responses` are the probes' to that.
     """
 
     placement: Placement
@@ -29,18 +30,26 @@ class Estimate:
     mask: Tensor
     measured: Tensor
     inpainted: Tensor
+    correction: Tensor
     fit: Fit
     leftover: Tensor
+    responses: Responses
+
+    @property
+    def unrest(self) -> Tensor:
+        """(shots, 1). A shot that is noisier than usual outside its masks is so under them too."""
+        return self.responses.band.clamp(min=1)[:, None]
+
+    @property
+    def significance(self) -> Tensor:
+        return self.fit.energy_uj / (self.unrest * self.fit.energy_err_uj)
 
 
 class Estimator:
-    """Unless `tied`, the fit takes the energies of LOSS and HEAT to have nothing to do with each other."""
-
-    def __init__(self, inpainter: Inpainter, prior: PulsePrior, tied: bool = True) -> None:
+    def __init__(self, inpainter: Inpainter, prior: PulsePrior) -> None:
         self.inpainter, self.prior, self.template = inpainter, prior, inpainter.template
         self.search = MaskSearch(prior, inpainter.precision, self.template)
-        loose = replace(prior, heat_scatter=torch.full_like(prior.heat_scatter, 100))
-        self.fit = PulseFit(prior if tied else loose, inpainter.precision, self.template)
+        self.fit = PulseFit(prior, inpainter.precision, self.template)
         self.probes = make_probes(self.template, inpainter.precision, prior)
         # Masks that meet are pushed apart, and at an end of the axis they are pushed inward.
         ends = self.template.time_fs.new_tensor([[prior.window_fs[0]], [prior.window_fs[1]]])
@@ -67,4 +76,7 @@ class Estimator:
         fit = self.fit(corrected, start, placement.expected, masked_bins)
         leftover = measured - fit.signal
         inpainted = filler(leftover) + correction
-        return Estimate(placement, masked_bins, inpainting.mask[:, 0], measured, inpainted, fit, leftover)
+        mask, responses = inpainting.mask[:, 0], self.probes(leftover)
+        return Estimate(
+            placement, masked_bins, mask, measured, inpainted, correction, fit, leftover, responses
+        )

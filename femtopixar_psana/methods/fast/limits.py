@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ...pulses.probes import Probes
-from ...reference.template import Template
 from ...status import Status
 from ..columns import detection_threshold
 from ..outline import SPREAD, UsualOutline, doubt_of
+from .estimator import Estimate, Estimator
 
 PEAK_SIGMAS = 5.5
 BAND_SIGMAS = 2.0
+NEGATIVE_SIGMAS = 4.5
 STRAY_SHARE = 0.15  # of the pulses' energy; less than this is their own misfit
 
 
@@ -27,26 +27,24 @@ class Limits:
     band_sigmas: float
     detection_sigmas: float
 
-    def status(self, template: Template, probes: Probes, leftover: Tensor, energy_uj: Tensor) -> Tensor:
-        strays, responses = self.usual.strays(template, leftover), probes(leftover)
-        own_misfit = STRAY_SHARE * energy_uj.abs().sum(1, keepdim=True) / probes.uj_per_sigma
-        lases = (responses[:, 2] > own_misfit.clamp(min=self.peak_sigmas)).any(1) | (strays[:, SPREAD] > 1)
-        restless = _band(responses) > (own_misfit.mean(1) / 2).clamp(min=self.band_sigmas)
+    def status(self, estimator: Estimator, estimate: Estimate, energy_uj: Tensor) -> Tensor:
+        strays, responses = self.usual.strays(estimator.template, estimate.leftover), estimate.responses
+        own_misfit = STRAY_SHARE * energy_uj.abs().sum(1, keepdim=True) / estimator.probes.uj_per_sigma
+        lases = (responses.peaks > own_misfit.clamp(min=self.peak_sigmas)).any(1) | (strays[:, SPREAD] > 1)
+        restless = responses.band > (own_misfit.mean(1) / 2).clamp(min=self.band_sigmas)
+        # No pulse gives energy back, so such a mask lies on a feature that the model has not seen.
+        restless = restless | (estimate.significance < -NEGATIVE_SIGMAS).any(1)
         status = torch.where(restless | (strays[:, SPREAD] < -1), Status.UNFAMILIAR_BUNCH, Status.OK)
         status = torch.where(lases, Status.UNMASKED_LASING, status)
         return torch.where((strays[:, :SPREAD].abs() > 1).any(1), Status.UNFAMILIAR_BUNCH, status)
 
 
-def fit_limits(usual: UsualOutline, shots: int, held_responses: Tensor, held_significance: Tensor) -> Limits:
+def fit_limits(usual: UsualOutline, shots: int, held: Estimate) -> Limits:
     """From so many training shots, and held-out ones analysed with the search running."""
     doubt = doubt_of(shots)
     return Limits(
         usual,
-        peak_sigmas=doubt * max(PEAK_SIGMAS, 1.4 * float(held_responses[:, 2].amax(1).quantile(0.99))),
-        band_sigmas=doubt * max(BAND_SIGMAS, 1.4 * float(_band(held_responses).quantile(0.99))),
-        detection_sigmas=detection_threshold(held_significance, doubt),
+        peak_sigmas=doubt * max(PEAK_SIGMAS, 1.4 * float(held.responses.peaks.amax(1).quantile(0.99))),
+        band_sigmas=doubt * max(BAND_SIGMAS, 1.4 * float(held.responses.band.quantile(0.99))),
+        detection_sigmas=detection_threshold(held.significance, doubt),
     )
-
-
-def _band(responses: Tensor) -> Tensor:
-    return responses[:, :2].square().mean((1, 2)).sqrt()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...pulses.prior import FWHM_PER_SIGMA, unit_pulse
-from ...reference.template import LOSS
+from ...reference.template import CURRENT, LOSS
 from ..columns import nearest_pulse_sums, pulse_columns, with_status
 from .estimator import Estimate, Estimator
 from .limits import Limits
@@ -24,10 +24,16 @@ def read_out(estimator: Estimator, estimate: Estimate, limits: Limits) -> dict[s
     gains = (1 + fit.shear_fs_per_mev[..., None] * chirp[:, None]).clamp(0.5, 2)
     pulse_gain, gain = (shapes * gains).sum(2) / shapes.sum(2), (shapes * gains).sum(1) / shapes.sum(1)
     energy_uj = pulse_gain * fit.energy_uj
-    covariance = fit.energy_covariance * pulse_gain[:, :, None] * pulse_gain[:, None, :]
-    covariance = covariance + torch.diag_embed((IMAGING_ERROR * energy_uj) ** 2)
+    error_gain = pulse_gain * estimate.unrest
+    covariance = fit.energy_covariance * error_gain[:, :, None] * error_gain[:, None, :]
+    unseen_uj2 = (IMAGING_ERROR * energy_uj) ** 2 + estimate.responses.stray_uj[:, None] ** 2
+    covariance = covariance + torch.diag_embed(unseen_uj2)
     error_uj = torch.maximum(covariance.diagonal(dim1=1, dim2=2).sqrt(), estimate.placement.doubt_uj)
-    s1_power_gw = (estimate.measured - estimate.inpainted)[:, LOSS] * estimate.mask
+    measured = template.moments(estimate.measured)
+    s1_power_gw = (
+        measured[:, CURRENT] * (template.moments(estimate.inpainted) - measured)[:, LOSS] * estimate.mask
+    )
+    power_err_gw = torch.zeros_like(gain).scatter(1, estimate.masked_bins, fit.power_err_gw)
     per_pulse = {
         "pulse_energy_uj": energy_uj,
         "pulse_energy_err_uj": error_uj,
@@ -39,9 +45,8 @@ def read_out(estimator: Estimator, estimate: Estimate, limits: Limits) -> dict[s
     }
     columns = pulse_columns(per_pulse, covariance) | {
         "power_gw": fit.signal[:, LOSS] * gain * estimate.mask,
-        "power_err_gw": torch.zeros_like(gain).scatter(1, estimate.masked_bins, fit.power_err_gw) * gain,
+        "power_err_gw": power_err_gw * gain * estimate.unrest,
         "s1_power_gw": s1_power_gw,
-        "pulse_count": (fit.energy_uj > limits.detection_sigmas * fit.energy_err_uj).sum(1),
+        "pulse_count": (estimate.significance > limits.detection_sigmas).sum(1),
     }
-    status = limits.status(template, estimator.probes, estimate.leftover, energy_uj)
-    return with_status(columns, status, limits.detection_sigmas)
+    return with_status(columns, limits.status(estimator, estimate, energy_uj), limits.detection_sigmas)

@@ -10,6 +10,7 @@ from torch import Tensor
 from ...errors import InputError
 from ...progress import Progress
 from ...pulses.learning import MIN_MASK_BINS, PriorLearner
+from ...pulses.pinning import pinned
 from ...pulses.prior import PulsePrior
 from ...records import concatenate
 from ...reference.inpainter import Inpainter
@@ -24,6 +25,7 @@ from .limits import fit_limits
 from .model import FastModel
 
 BATCH_SHOTS = 128
+PINNINGS = 3
 
 
 def retargetable(model: Model) -> FastModel:
@@ -83,25 +85,19 @@ def finish_model(
 ) -> FastModel:
     """Set the limits and measure the noise floor, on held-out shots and with the search running."""
     if lasing is not None:
-        prior = _pinned(inpainter, prior, lasing)
-    estimator = Estimator(inpainter, prior)
-    estimate = _estimated(estimator, held_out)
-    energy_uj, responses = estimate.fit.energy_uj, estimator.probes(estimate.leftover)
-    limits = fit_limits(usual, info["training_shots"], responses, energy_uj / estimate.fit.energy_err_uj)
-    floor_uj = energy_uj.square().mean(0).sqrt().tolist() if info["validation_shots"] else None
+        prior = _pinned_with_network(inpainter, prior, lasing)
+    held = _estimated(Estimator(inpainter, prior), held_out)
+    limits = fit_limits(usual, info["training_shots"], held)
+    floor_uj = held.fit.energy_uj.square().mean(0).sqrt().tolist() if info["validation_shots"] else None
     return FastModel(None, info | {"noise_floor_uj": floor_uj}, inpainter, prior, limits, held_out)
 
 
-def _pinned(inpainter: Inpainter, prior: PulsePrior, lasing: Tensor) -> PulsePrior:
-    """Pin equation S2 to S1: fitted apart, the two must give the run the same energy.
-
-    Pulses count by their energy, so that a small offset of the reference cannot sway the scale.
-    The weights come from the tied fit, whose noise favours neither equation.
-    """
-    weight = _estimated(Estimator(inpainter, prior), lasing).fit.energy_uj
-    apart = _estimated(Estimator(inpainter, prior, tied=False), lasing).fit
-    ratio = (weight * apart.whole.heat_uj).nansum() / (weight * apart.energy_uj).nansum()
-    return replace(prior, heat_per_gw=prior.heat_per_gw * float(ratio))
+def _pinned_with_network(inpainter: Inpainter, prior: PulsePrior, lasing: Tensor) -> PulsePrior:
+    for _ in range(PINNINGS):
+        found = _estimated(Estimator(inpainter, prior), lasing)
+        unexplained = found.leftover - found.correction
+        prior = pinned(prior, inpainter.precision, inpainter.template, found.fit, unexplained, settled=True)
+    return prior
 
 
 def _estimated(estimator: Estimator, deviations: Tensor) -> Estimate:

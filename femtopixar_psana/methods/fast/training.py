@@ -11,8 +11,8 @@ from ...job import Job
 from ...pulses.prior import PulsePrior
 from ...pulses.search import MaskSearch
 from ...reference.carry_over import carried_covariance, carried_weights
+from ...reference.covariance import fit_precision
 from ...reference.inpainter import Inpainter, mask_bins, untrained_inpainter
-from ...reference.linear import fit_precision
 from ...reference.rounds import run_course
 from ...reference.template import fit_template
 from ...reference.training import inpainting_course

@@ -11,8 +11,8 @@ from torch.linalg import cholesky_ex, solve_triangular
 
 from ...errors import InputError
 from ...job import Job
+from ...reference.covariance import fit_precision
 from ...reference.inpainter import as_mask, mask_bins
-from ...reference.linear import fit_precision
 from ..fast.targeting import learn_prior
 from ..model import Findings
 from ..plain import (
