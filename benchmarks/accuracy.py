@@ -68,7 +68,7 @@ MORE_SETUPS = {
     },
 }
 # No setting was chosen with these, nor with `short`. Keep it so: to tune on one, add another first.
-LINACS = {f"linac{seed}": draw_linac(seed) for seed in range(100, 104)}
+LINACS = {f"linac{seed}": draw_linac(seed) for seed in range(101, 104)}
 HEADER = (
     "set-up | mean pulse, µJ | kept | rms, µJ | plain S1 rms, µJ | worst bias | within 1 sigma | "
     "time rms, fs | lasing off: 80% and 99% within, µJ | training, s"

@@ -59,8 +59,12 @@ def test_training_leaves_out_shots_that_lase_or_hold_no_bunch(dark, off_shots, s
 
 
 def test_without_a_lasing_run_the_slots_still_keep_the_labels(dark, off_shots, scored):
-    rows = fp.analyze(scored[0], fp.train(off_shots, dark, settings=QUICK))
-    assert rms(errors_of(rows, scored[1])) < 5
+    model = fp.train(off_shots, dark, settings=QUICK)
+    assert rms(errors_of(fp.analyze(scored[0], model), scored[1])) < 5
+    shots, energy_uj, _ = shots_of(1000, seed=24)
+    lopsided = np.flatnonzero((energy_uj.max(1) > 70) & (energy_uj.min(1) < 15))
+    rows = fp.analyze([shots[index] for index in lopsided], model)
+    assert len(lopsided) > 10 and np.abs(errors_of(rows, energy_uj[lopsided], kept=0.9)).max() < 20
 
 
 def test_with_no_hint_at_all_a_swapped_label_is_within_its_error_bar(dark):

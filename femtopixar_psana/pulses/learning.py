@@ -13,6 +13,7 @@ from torch import Tensor
 from ..errors import InputError
 from ..progress import Progress
 from ..records import concatenate, select
+from ..reference.inpainter import mask_bins
 from ..reference.linear import amplitude_noise
 from ..reference.template import CURRENT, HEAT, LOSS, Template
 from ..thinning import thinned
@@ -155,9 +156,9 @@ class PriorLearner:
         time_fs, reach_fs = times[usual].mean(0), 5 * time_covariance.diagonal().sqrt()
         first, last = self.widest_window_fs
 
-        scaled = pinned(
-            prior, self.precision, self.template, select(fit, usual), (lasing - fit.signal)[usual]
-        )
+        masked_bins = mask_bins(fit.gaussians.time_fs[usual], self.template.time_fs, prior.mask_bins)
+        leftover = (lasing - fit.signal)[usual]
+        scaled = pinned(prior, self.precision, self.template, select(fit, usual), leftover, masked_bins)
         ratio = scaled.heat_per_gw / prior.heat_per_gw
         refined = replace(
             scaled,

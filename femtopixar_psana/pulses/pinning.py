@@ -11,7 +11,6 @@ from math import inf
 import torch
 from torch import Tensor
 
-from ..reference.inpainter import mask_bins
 from ..reference.linear import Filler, FillTable
 from ..reference.template import CURRENT, HEAT, LOSS, Template
 from .fit import Fit
@@ -32,18 +31,18 @@ def pinned(
     template: Template,
     fit: Fit,
     leftover: Tensor,
+    masked_bins: Tensor,
     settled: bool = False,
 ) -> PulsePrior:
-    """From a run's fit under this prior, and what neither it nor the network explains.
+    """From a run's fit under this prior, and what neither it nor the network explains in and around its masks.
 
     Over the run, S2 must give the energy that S1 does: for each pulse, and for weak shots as for strong
     ones. Once it has `settled` near that, the fit's own energy must, which takes out the fit's small biases
     too. Pulses count by their fitted energy, whose noise favours neither equation.
     """
-    size_uj, time_fs = fit.energy_uj, fit.gaussians.time_fs
-    apart_fs = template.time_fs - time_fs[..., None]
+    size_uj, apart_fs = fit.energy_uj, template.time_fs - fit.gaussians.time_fs[..., None]
     own_fs = (apart_fs.abs() == apart_fs.abs().amin(1, keepdim=True)) * template.step_fs
-    missed = _missed(precision, leftover, mask_bins(time_fs, template.time_fs, prior.mask_bins))
+    missed = _missed(precision, leftover, masked_bins)
     if settled:
         too_much_gw = -missed[:, LOSS] / USUAL_HEAT_WEIGHT
     else:

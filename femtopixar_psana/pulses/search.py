@@ -17,7 +17,9 @@ from .signature import tap_filters
 MAX_PLACEMENTS = 30_000
 PRIOR_REACH_SIGMAS = 4.5
 HINT_SIGMAS = 3.5
-UNLEARNED_TOLERANCE = 0.2  # allowing in full for spikes that may not be there would hide weak pulses
+# Allowing in full for spikes that may not be there would hide weak pulses. With a second mask, allowing too
+# little would let a strong pulse's spikes take it.
+LONE_TOLERANCE, UNLEARNED_TOLERANCE = 0.2, 0.3
 STEP_SIGMAS = 0.4
 SCORES_AT_ONCE, GPU_SCORES_AT_ONCE = 50_000, 4_000_000
 MAX_HEAT_SCATTER = 0.7  # whatever its scale, lasing never narrows a slice
@@ -150,7 +152,8 @@ def _shares(log_odds: Tensor) -> Tensor:
 
 def _tolerant(precision: Tensor, prior: PulsePrior, template: Template) -> Tensor:
     """The noise model with a typical pulse's roughness added, lest its spikes pass for more pulses."""
-    peak_gw = prior.peak_gw * (1 if prior.learned else UNLEARNED_TOLERANCE)
+    tolerance = UNLEARNED_TOLERANCE if prior.pulses > 1 else LONE_TOLERANCE
+    peak_gw = prior.peak_gw * (1 if prior.learned else tolerance)
     mixing = prior.mixing(template)
     rough = (
         peak_gw**2 / 2 * mixing @ torch.block_diag(*prior.roughness_covariance(template.time_fs)) @ mixing.T

@@ -96,7 +96,15 @@ def _pinned_with_network(inpainter: Inpainter, prior: PulsePrior, lasing: Tensor
     for _ in range(PINNINGS):
         found = _estimated(Estimator(inpainter, prior), lasing)
         unexplained = found.leftover - found.correction
-        prior = pinned(prior, inpainter.precision, inpainter.template, found.fit, unexplained, settled=True)
+        prior = pinned(
+            prior,
+            inpainter.precision,
+            inpainter.template,
+            found.fit,
+            unexplained,
+            found.masked_bins,
+            settled=True,
+        )
     return prior
 
 
