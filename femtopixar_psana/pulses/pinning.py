@@ -34,7 +34,7 @@ def pinned(
     masked_bins: Tensor,
     settled: bool = False,
 ) -> PulsePrior:
-    """From a run's fit under this prior, and what neither it nor the network explains in and around its masks.
+    """From a run's fit under this prior, and what neither it nor the network explains.
 
     Over the run, S2 must give the energy that S1 does: for each pulse, and for weak shots as for strong
     ones. Once it has `settled` near that, the fit's own energy must, which takes out the fit's small biases
