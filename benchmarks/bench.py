@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from accuracy import UNSEEN
+from accuracy import MORE_SETUPS
 from timing import Cost, femtopixar
 
 import femtopixar_psana as fp
@@ -17,7 +17,7 @@ KINDS = {DARK: "dark", OFF: "off", LASING: "on", TEST: "on"}
 BEAMLINES = {
     "small": fp.Beamline(),
     "full": fp.Beamline(frame=(1024, 1024)),
-    "triple": replace(fp.Beamline(), **UNSEEN["triple"]),
+    "triple": replace(fp.Beamline(), **MORE_SETUPS["triple"]),
 }
 
 

@@ -110,3 +110,7 @@ def test_installed_outside_the_checkout_it_runs_the_main_job(model_file, model, 
         path.name for path in environment.rglob("femtopixar_psana/*/*") if path.suffix in (".html", ".js")
     }
     assert pages == {"report.html", "page.html", "page.js"}
+
+
+def test_the_benchmarks_start():
+    assert "usage" in succeeded(execute(sys.executable, ROOT / "benchmarks" / "run.py", "--help")).stdout
