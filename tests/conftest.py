@@ -13,8 +13,12 @@ import femtopixar_psana as fp
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
+def pytest_configure(config):
+    os.environ["PYTHONWARNINGS"] = ",".join(config.getini("filterwarnings"))
+
+
 def pytest_collection_modifyitems(items):
-    """SLAC's Python 3.9 has no psana wheel. In CI nothing may be skipped for want of one."""
+    """Not every Python has a psana wheel. In CI nothing may be skipped for want of one."""
     missing = {"psana": importlib.util.find_spec("psana") is None, "mpi": not (BIN / "mpirun").exists()}
     missing["browser"] = not (CHROMIUM and importlib.util.find_spec("playwright"))
     for item in items:

@@ -45,6 +45,18 @@ def test_there_are_500_groups_of_120_slices_from_wards_clustering(classical_mode
     )
 
 
+def test_shots_beyond_those_clustered_join_groups_as_tight_as_wards(dark, off_shots, monkeypatch):
+    shots = collect(off_shots, dark).shots
+    current = slice_batch(shots, CPU).in_equal_slices(120).moments()[:, 0]
+
+    def scatter():
+        return torch.cdist(current, classical.group_shots(shots, 16)[:, 0]).amin(1).square().mean()
+
+    of_all = scatter()
+    monkeypatch.setattr(classical, "MOST_CLUSTERED", 270)
+    assert of_all != scatter() < 1.05 * of_all
+
+
 def test_the_reference_is_the_best_pearson_match_aligned_at_head_and_tail(classical_model, dark, scored):
     shots, groups = collect(scored[0][:5], dark).shots, classical_model.groups.numpy()
     sliced = slice_batch(shots, CPU).in_equal_slices(120)

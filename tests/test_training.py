@@ -58,6 +58,7 @@ def test_training_leaves_out_shots_that_lase_or_hold_no_bunch(dark, off_shots, s
     assert abs(errors_of(fp.analyze(scored[0], model), scored[1]).mean()) < 1.2
 
 
+@pytest.mark.slow
 def test_without_a_lasing_run_the_slots_still_keep_the_labels(dark, off_shots, scored):
     model = fp.train(off_shots, dark, settings=QUICK)
     assert rms(errors_of(fp.analyze(scored[0], model), scored[1])) < 5
@@ -106,6 +107,7 @@ def test_copies_of_one_frame_still_give_a_model(dark, off_shots, scored):
     assert model.inpainter.precision.isfinite().all()
 
 
+@pytest.mark.slow
 def test_shear_and_the_bend_of_s2_are_learned_so_that_weak_and_strong_pulses_are_unbiased(dark, model):
     change = SETUPS["spiky"]
     off, lasing = shots_of(600, seed=2, lasing=False, **change)[0], shots_of(250, seed=3, **change)[0]
@@ -135,6 +137,7 @@ def test_training_goes_on_from_an_earlier_network(model, off_shots):
     assert losses[1] < 0.98 * losses[0]
 
 
+@pytest.mark.slow
 def test_one_network_serves_a_delay_scan(dark, off_shots):
     wide = {"slots_fs": (-16.0, 18.0)}
     model = fp.train(off_shots[:500] + shots_of(500, seed=12, lasing=False, **wide)[0], dark, settings=QUICK)
@@ -152,6 +155,7 @@ def test_one_network_serves_a_delay_scan(dark, off_shots):
     [(SETUPS["single"], 5), ({"slots_fs": (-24.0, 0.0, 22.0)}, 4), (SETUPS["spiky"], 10)],
     ids=["single", "triple", "spiky"],
 )
+@pytest.mark.slow
 def test_other_set_ups_need_no_option_but_the_pulse_count(dark, change, rms_uj):
     off, lasing = shots_of(400, seed=2, lasing=False, **change)[0], shots_of(120, seed=3, **change)[0]
     shots, energy_uj, _ = shots_of(120, seed=4, **change)
@@ -175,6 +179,7 @@ def test_overrides_set_the_masks_window_and_axis(dark, off_shots):
     assert (model.prior.mask_bins, model.prior.window_fs) == (6, (-20, 25))
 
 
+@pytest.mark.slow
 def test_a_tight_window_leaves_the_masks_their_width(dark):
     off, (shots, energy_uj, _) = (
         shots_of(n, seed, lasing, **SETUPS["single"]) for n, seed, lasing in ((310, 2, False), (80, 3, True))

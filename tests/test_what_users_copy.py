@@ -54,19 +54,18 @@ def test_the_papers_figures_example(tmp_path):
     assert len(list((tmp_path / "pair20-figures").glob("*.png"))) == 5
 
 
-@pytest.mark.psana
 def test_set_up_without_rights_prints_the_line_to_run(tmp_path):
-    for name in ("scripts/setup", "requirements-dev.txt", "pyproject.toml"):
+    for name in ("scripts/setup", ".python-version"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / name)
     tools = tmp_path / "tools"
     tools.mkdir()
-    for name in ("bash", "dirname", "cat", "cksum"):
+    for name in ("bash", "dirname"):
         (tools / name).symlink_to(shutil.which(name))
-    for name, body in (("id", "echo 1000"), ("apt-get", "exit 9"), ("cc", "")):
+    for name, body in (("id", "echo 1000"), ("apt-get", "exit 9"), ("cc", ""), ("python3", "")):
         (tools / name).write_text(f"#!/bin/sh\n{body}\n")
         (tools / name).chmod(0o755)
-    done = execute(tmp_path / "scripts" / "setup", env={"PATH": str(tools), "PYTHON": sys.executable})
+    done = execute(tmp_path / "scripts" / "setup", env={"PATH": str(tools)})
     assert done.returncode == 1
     assert "apt-get install -y libkrb5-dev'" in done.stderr
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -76,37 +75,15 @@ class FastWorker:
 
     @torch.inference_mode()
     def __call__(self, batch: Sequence[Reduced], masks_fs: Tensor | None = None) -> Findings:
-        template = self._estimator.template
-        moments = slice_batch(batch, self._device).on_axis(template.time_fs)
-        if masks_fs is None and len(batch) == 1 and moments.is_cpu:
-            with torch.jit.optimized_execution(False):  # its fusing gains nothing here, and takes time
-                columns = self._for_one_shot(moments)
-        else:
-            columns = self._columns(moments, masks_fs)
-        mask, measured, inpainted = (columns.pop(name) for name in ("mask", "measured", "inpainted"))
-        return Findings(columns, mask, lambda: (template.moments(measured), template.moments(inpainted)))
-
-    def _columns(self, moments: Tensor, masks_fs: Tensor | None = None) -> dict[str, Tensor]:
         estimator = self._estimator if masks_fs is None else self._anywhere
-        found = estimator(estimator.template.deviations(moments), masks_fs)
-        more = {"mask": found.mask, "measured": found.measured, "inpainted": found.inpainted}
-        return read_out(estimator, found, self._limits) | more
-
-    @cached_property
-    def _for_one_shot(self) -> Callable[[Tensor], dict[str, Tensor]]:
-        """A lone shot's time goes to calling a thousand small operations, so they are recorded and replayed.
-
-        No step depends on a shot's values, as the test on the meta device shows. `torch.compile`, which
-        is to replace tracing, would need a compiler on every rank.
-        """
-        self._estimator.inpainter.network.requires_grad_(False)  # a copy; see `moved`
-        example = self._estimator.template.moments(self._model.held_out[:1].double())
-        self._columns(example)  # fills the caches, which must not be recorded
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that the record holds for this shape only, and is deprecated
-            return torch.jit.trace(
-                lambda moments: self._columns(moments), example, strict=False, check_trace=False
-            )
+        template = estimator.template
+        moments = slice_batch(batch, self._device).on_axis(template.time_fs)
+        found = estimator(template.deviations(moments), masks_fs)
+        return Findings(
+            read_out(estimator, found, self._limits),
+            found.mask,
+            lambda: (template.moments(found.measured), template.moments(found.inpainted)),
+        )
 
     @cached_property
     def _anywhere(self) -> Estimator:

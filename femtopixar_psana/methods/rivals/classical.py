@@ -27,6 +27,8 @@ from ..selection import LasingOff, choose_lasing
 from ..settings import GROUPS, TrainSettings
 
 SLICES = 120
+# Clustering needs a table of all distances, 7 GB for 30,000 shots. Further shots join the nearest group.
+MOST_CLUSTERED = 8000
 END_SHARE = 0.1  # of the charge: the head and the tail, which are taken not to lase
 MASK_SIGMAS = 6.0
 CPU = torch.device("cpu")
@@ -141,14 +143,15 @@ def train_classical(
 
 def group_shots(shots: Sequence[Reduced], groups: int) -> Tensor:
     """Ward's hierarchical clustering of the current, and each group's mean moments."""
-    import fastcluster  # it needs no table of distances, which for 30,000 shots takes 3.6 GB
-    from scipy.cluster.hierarchy import fcluster
+    from scipy.cluster.hierarchy import fcluster, linkage
 
     sliced: list[SliceBatch] = [slice_batch(chunk, CPU).in_equal_slices(SLICES) for chunk in chunks(shots)]
     current, energy, variance = torch.cat([each.moments() for each in sliced]).unbind(1)
     energy = energy - (current * energy).sum(1, keepdim=True) / current.sum(1, keepdim=True)
-    tree = fastcluster.linkage_vector(np.ascontiguousarray(current.numpy()), method="ward")
-    labels = torch.from_numpy(fcluster(tree, groups, "maxclust")).long() - 1
+    clustered, others = current[:MOST_CLUSTERED], current[MOST_CLUSTERED:]
+    labels = torch.from_numpy(fcluster(linkage(clustered.numpy(), "ward"), groups, "maxclust")).long() - 1
+    centres = torch.stack([clustered[labels == label].mean(0) for label in labels.unique()])
+    labels = torch.cat([labels, torch.cdist(others, centres).argmin(1)])
     weighted = torch.stack([current, current * energy, current * variance], dim=1)
     sums = weighted.new_zeros(int(labels.max()) + 1, 3, SLICES).index_add(0, labels, weighted)
     return torch.cat(
