@@ -13,8 +13,9 @@ import numpy as np
 import torch
 
 import femtopixar_psana as fp
-from femtopixar_psana.methods.sample import chunks, collect
-from femtopixar_psana.parallel.devices import claim, download
+from femtopixar_psana.core.tensors import download
+from femtopixar_psana.methods.common.sample import chunks, collect
+from femtopixar_psana.parallel.devices import claim
 
 TOLERANCE_UJ = 0.1
 

@@ -16,7 +16,7 @@ from timing import CORES, say, scored, truth_uj
 import femtopixar_psana as fp
 from femtopixar_psana.files.parts import read_part, write_part
 from femtopixar_psana.files.result import merge_parts
-from femtopixar_psana.methods.sample import chunks, collect
+from femtopixar_psana.methods.common.sample import chunks, collect
 from femtopixar_psana.parallel.world import World
 from femtopixar_psana.sources.opening import open_source
 from femtopixar_psana.sources.source import Request

@@ -14,7 +14,7 @@ from commands import FEW, per_shot
 from timing import cost_of, femtopixar, say, scored_file, truth_uj
 
 import femtopixar_psana as fp
-from femtopixar_psana.columns import row_dtype
+from femtopixar_psana.core.columns import row_dtype
 from femtopixar_psana.files.parts import read_part, write_part
 from femtopixar_psana.files.result import merge_parts
 from femtopixar_psana.simulation import daq

@@ -9,7 +9,7 @@ import sys
 
 import psana
 
-from femtopixar_psana import FemtoPixarDetector  # <- 1
+from femtopixar_psana import FemtoPixarDetector
 
 experiment, run_number, model, output, *folder = sys.argv[1:]
 ds = psana.DataSource(

@@ -1,23 +1,27 @@
-"""Training and analysis on numpy frames. Nothing here imports psana or MPI."""
+"""Reading, training and analysis in one process. Only a psana source imports psana."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from .analyzer import Analyzer
+from .analysis.analyzer import Analyzer
+from .core.job import Job
+from .core.progress import Progress, silent
+from .core.shot import Shot
 from .imaging.dark import Dark
-from .job import Job
-from .methods.fast.targeting import retarget_model
-from .methods.model import Model
-from .methods.sample import collect
-from .methods.settings import TrainSettings
-from .methods.training import train_model
-from .progress import Progress, silent
-from .shot import Shot
+from .methods.common.interface import Model
+from .methods.common.sample import collect
+from .methods.common.settings import TrainSettings
+from .methods.default.targeting import retarget_model
+from .methods.dispatch import train_model
+from .parallel.world import World
+from .sources.opening import open_source
+from .sources.source import Request
 
 
 def train(
@@ -48,3 +52,13 @@ def retarget(
 def analyze(shots: Iterable[Shot], model: Model, dark: Dark | None = None) -> np.ndarray:
     """One row for each shot, as a structured array with the result file's columns."""
     return Analyzer(model, dark).analyze(shots)
+
+
+def read_shots(
+    source: str | os.PathLike[str],
+    max_shots: int | None = None,
+    frames_only: bool = False,
+    use: Mapping[str, str] | None = None,
+) -> Iterator[Shot]:
+    """The shots of a SOURCE, in this process alone. A dark run needs `frames_only`."""
+    return open_source(os.fspath(source), World(), Request(max_shots, frames_only, use or {})).all_shots()

@@ -138,7 +138,7 @@ def test_without_a_dark_the_calibration_database_is_asked(model, dark, scored, r
     with loopback_server(answer) as url:
         env = {
             "LCLS_CALIB_HTTP": url,
-            "KRB5_CONFIG": str(ROOT / "femtopixar_psana/sources/offline-krb5.conf"),
+            "KRB5_CONFIG": str(ROOT / "femtopixar_psana/sources/psana2/offline-krb5.conf"),
         }
         femtopixar(*words, env=env)
     assert_same_rows(read_result(tmp_path / "r.h5"), rows[:4])

@@ -22,13 +22,13 @@ from xtc import recorded, written
 
 import femtopixar_psana as fp
 from femtopixar_psana.files import parts
-from femtopixar_psana.methods.fast.model import FastWorker
+from femtopixar_psana.methods.default.model import FastWorker
 from femtopixar_psana.simulation.xtc2 import run_paths
 
 on_psana = pytest.mark.psana
 under_mpirun = pytest.mark.mpi
 AFTER_TWO_BATCHES = """
-    from femtopixar_psana.analyzer import Analyzer
+    from femtopixar_psana.analysis.analyzer import Analyzer
     batches = Analyzer.batches
     def failing(self, shots):
         for number, rows in enumerate(batches(self, shots, 10)):
@@ -122,14 +122,14 @@ def test_train_resumes_to_the_very_same_model(name, dark, off_shots, tmp_path, m
         "-o",
     )
     code = """
-        from femtopixar_psana.reference import rounds
-        rounds.ROUND_STEPS, step = 8, rounds._step
-        rounds._step = lambda *given: os.kill(os.getpid(), signal.{}) if given[2] == {} else step(*given)
+        from femtopixar_psana.methods.common import training_loop as rounds
+        rounds.ROUND_STEPS, step, numbers = 8, rounds._step, iter(range(99))
+        rounds._step = lambda *given: os.kill(os.getpid(), signal.{}) if next(numbers) == {} else step(*given)
     """
     assert tampered(code.format(name, 20), *words, tmp_path / "resumed.h5").returncode < 0
     assert (
         "Going on from round 2"
-        in succeeded(tampered(code.format(name, 0), *words, tmp_path / "resumed.h5")).stderr
+        in succeeded(tampered(code.format(name, 8), *words, tmp_path / "resumed.h5")).stderr
     )
     succeeded(tampered(code.format(name, -1), *words, tmp_path / "whole.h5"))
     resumed, whole = (fp.load_model(tmp_path / each) for each in ("resumed.h5", "whole.h5"))
@@ -219,10 +219,10 @@ def test_a_device_short_of_memory_gets_smaller_batches_and_then_a_clear_error(
 ):
     room, work = [5], FastWorker.__call__
 
-    def cramped(self, batch):
+    def cramped(self, batch, masks_fs):
         if len(batch) > room[0]:
             raise torch.cuda.OutOfMemoryError
-        return work(self, batch)
+        return work(self, batch, masks_fs)
 
     monkeypatch.setattr(FastWorker, "__call__", cramped)
     assert_same_rows(fp.analyze(scored[0][:70], model), rows[:70])

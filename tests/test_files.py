@@ -9,6 +9,8 @@ from support import ROOT, assert_same_rows, execute, read_result, shots_of
 
 import femtopixar_psana as fp
 from femtopixar_psana.files import result
+from femtopixar_psana.files.checkpoints import FileCheckpoints
+from femtopixar_psana.files.model import read_model, write_model
 from femtopixar_psana.files.output import Output
 from femtopixar_psana.files.parts import read_part, write_part
 
@@ -19,11 +21,11 @@ def test_a_saved_model_gives_the_same_rows(model, model_file, rows, scored):
     assert loaded.info == json.loads(json.dumps(model.info))
 
 
-def stored_and_new_rows(version, method):
+def stored_and_new_rows(version, method, name=None):
     folder, first = ROOT / "tests" / f"format{version}", ROOT / "tests" / "format1"
-    model = fp.load_model(folder / f"simulated-{method}-model.h5")
+    model = fp.load_model(folder / f"simulated-{name or method}-model.h5")
     dark = fp.load_dark(first / "simulated-dark.h5")
-    stored = fp.load(folder / f"simulated-{method}-result.h5")
+    stored = fp.load(folder / f"simulated-{name or method}-result.h5")
     assert np.array_equal(dark.counts, model.dark.counts)
     assert stored.good.all() and stored.about["method"] == model.method == method
     return stored, fp.analyze(fp.read_shots(first / "simulated-frames.h5"), model, dark)
@@ -34,6 +36,57 @@ def stored_and_new_rows(version, method):
 )
 def test_stored_files_still_open(version, method):
     assert_same_rows(*stored_and_new_rows(version, method))
+
+
+def test_a_stored_network_keeps_its_weights():
+    stored, rows = stored_and_new_rows(2, "fast", "trained")
+    assert_same_rows(stored, rows)
+    model = fp.load_model(ROOT / "tests/format2/simulated-trained-model.h5")
+    model.inpainter.network.head.weight.data.zero_()
+    without = fp.analyze(fp.read_shots(ROOT / "tests/format1/simulated-frames.h5"), model)
+    assert np.abs(without["pulse_energy_uj"] - stored["pulse_energy_uj"]).max() > 0.5
+
+
+def names_in(group):
+    names = []
+    group.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
+    return names
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("tests/format*/*-model.h5")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+def test_any_model_goes_into_any_group_as_documented_datasets_with_checksums(path, tmp_path):
+    model, shots = fp.load_model(path), list(fp.read_shots(ROOT / "tests/format1/simulated-frames.h5"))
+    manual = (ROOT / "docs/files.md").read_text()
+    with h5py.File(tmp_path / "any.h5", "w") as file:
+        write_model(model, group := file.create_group("steps/3/model"))
+        for name in names_in(group):
+            assert group[name].fletcher32 and group[name].attrs["units"]
+            assert (
+                f"`{name.partition('weights/')[0] + 'weights/' if 'weights/' in name else name.split('/')[-1]}"
+                in manual
+            )
+        assert json.loads(group["info"][0]) == model.info
+        assert np.array_equal(group["mean_bunch/time_fs"], model.time_fs)
+        again = read_model(group)
+        with pytest.raises(fp.InputError, match="a model is needed"):
+            read_model(file["steps"])
+        del group["mean_bunch/current_ka"]
+        group["mean_bunch/current_ka"] = np.ones(3)
+        with pytest.raises(ValueError, match="current_ka has the shape"):
+            read_model(group)
+    assert fp.analyze(shots, again).tobytes() == fp.analyze(shots, model).tobytes()
+    assert vars(again.dark) | {"counts": 0} == vars(model.dark) | {"counts": 0}
+
+
+def test_a_spoiled_checkpoint_counts_as_none(tmp_path):
+    checkpoints = FileCheckpoints(tmp_path)
+    checkpoints.put("round", {"losses": [1.0, 0.5]})
+    assert checkpoints.get("round") == {"losses": [1.0, 0.5]} and checkpoints.get("other") is None
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(path.read_bytes()[:-9] + bytes(9))
+    assert checkpoints.get("round") is None
 
 
 def test_a_fast_model_of_format_1_is_upgraded():
@@ -53,7 +106,7 @@ def test_a_wrong_damaged_or_newer_file_names_the_cause(model_file, dark, tmp_pat
     (tmp_path / "text").write_text("a model")
     (tmp_path / "short").write_bytes(content[: len(content) // 2])
     with h5py.File(model_file) as file:
-        at = file["arrays/inpainter/precision"].id.get_chunk_info(0).byte_offset
+        at = file["mean_bunch/time_fs"].id.get_chunk_info(0).byte_offset
     (tmp_path / "flipped").write_bytes(content[:at] + b"12345678" + content[at + 8 :])
     with h5py.File(shutil.copy(model_file, tmp_path / "newer"), "a") as file:
         file.attrs["femtopixar_format"] = 99

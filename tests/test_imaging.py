@@ -8,10 +8,10 @@ from support import BEAMLINE, shots_of
 
 import femtopixar_psana as fp
 from femtopixar_psana.imaging.bunch import find_bunch
+from femtopixar_psana.imaging.moments import SliceBatch
 from femtopixar_psana.imaging.region import median_above, widen
 from femtopixar_psana.imaging.signal import remove_stripes
 from femtopixar_psana.imaging.slices import choose_time_axis, slice_bunch
-from femtopixar_psana.reference.moments import SliceBatch
 
 AXIS_FS = np.arange(-90.0, 91)
 

@@ -20,10 +20,10 @@ from support import refusal, write_frames
 from xtc import PVS, recorded, written
 
 import femtopixar_psana as fp
-from femtopixar_psana.monitor.board import KEPT_SHOTS, Board, dropped_share
-from femtopixar_psana.monitor.feed import SCALARS, Batch
-from femtopixar_psana.monitor.server import make_server
 from femtopixar_psana.simulation.xtc2 import run_paths
+from femtopixar_psana.views.monitor.feed import SCALARS, Batch
+from femtopixar_psana.views.monitor.server import make_server
+from femtopixar_psana.views.monitor.state import KEPT_SHOTS, MonitorState, dropped_share
 
 MARKUP = "<img src=x onerror=document.title=1>"
 
@@ -49,9 +49,9 @@ def state_once(url, holds):
     raise AssertionError(state["alarm"])
 
 
-def test_the_board_is_bounded_and_raises_its_alarms(rows):
+def test_the_state_is_bounded_and_raises_its_alarms(rows):
     now = [0.0]
-    board, good = Board("run", lambda: now[0]), repack_fields(rows[SCALARS][:120])
+    shown, good = MonitorState("run", lambda: now[0]), repack_fields(rows[SCALARS][:120])
     stale, gaps = good.copy(), good.copy()
     stale["status"], gaps["status"][::2] = fp.Status.UNFAMILIAR_BUNCH, fp.Status.NO_FRAME
 
@@ -59,8 +59,8 @@ def test_the_board_is_bounded_and_raises_its_alarms(rows):
         for _ in range(seconds):
             now[0] += 1
             if batch is not None:
-                board.post(Batch(batch, None))
-        return json.loads(board.as_json())
+                shown.post(Batch(batch, None))
+        return json.loads(shown.as_json())
 
     assert after(1)["alarm"] == "No data yet."
     state = after(30, good)
@@ -82,7 +82,7 @@ def test_dropped_shots_show_in_the_timestamps(rows):
 
 
 def test_the_server_is_read_only_on_loopback_and_minds_no_stalled_browser():
-    with make_server(Board("run"), "127.0.0.1", 0) as server:
+    with make_server(MonitorState("run"), "127.0.0.1", 0) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
 
         def status(method, path, **headers):
@@ -95,11 +95,11 @@ def test_the_server_is_read_only_on_loopback_and_minds_no_stalled_browser():
             assert status("GET", "/state") == 200
         assert [
             status("POST", "/state"),
-            status("GET", "/board.py"),
+            status("GET", "/state.py"),
             status("GET", "/state", Host="other.example"),
         ] == [501, 404, 403]
         with pytest.raises(fp.InputError, match="--port"):
-            make_server(Board("run"), *server.server_address)
+            make_server(MonitorState("run"), *server.server_address)
         server.shutdown()
 
 

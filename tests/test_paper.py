@@ -12,14 +12,15 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import femtopixar_psana as fp
-from femtopixar_psana.job import Job
+from femtopixar_psana.core.job import Job
+from femtopixar_psana.methods.common import training_loop as rounds
+from femtopixar_psana.methods.common.gaussian_fit import GaussianFit
+from femtopixar_psana.methods.common.sample import collect
+from femtopixar_psana.methods.common.selection import choose_lasing_off
+from femtopixar_psana.methods.default.screening import pulse_scores
 from femtopixar_psana.methods.paper import numbers, search, training
 from femtopixar_psana.methods.paper.network import ImageUNet
 from femtopixar_psana.methods.paper.pictures import Pictures
-from femtopixar_psana.methods.sample import collect
-from femtopixar_psana.methods.selection import choose_lasing_off
-from femtopixar_psana.pulses.plain_fit import PlainFit
-from femtopixar_psana.reference import rounds
 
 CPU = torch.device("cpu")
 PAPER = fp.TrainSettings(preset="paper", min_shots=20)
@@ -27,7 +28,7 @@ PAPER = fp.TrainSettings(preset="paper", min_shots=20)
 
 @pytest.fixture(scope="module")
 def off(dark, off_shots):
-    return choose_lasing_off(collect(off_shots[:40], dark, squares=True), None, PAPER)
+    return choose_lasing_off(collect(off_shots[:40], dark, squares=True), None, PAPER, pulse_scores)
 
 
 @pytest.fixture(scope="module")
@@ -81,13 +82,13 @@ def test_the_loss_is_s3(off, narrow):
 
 def test_the_optimiser_batch_and_stopping_rule(off, narrow):
     model = training.untrained_model(off, replace(PAPER, width=1))
-    course, seen = training.paper_course(model, off.shots, off.shots[:2], Job()), []
+    plan, seen = training.paper_plan(model, off.shots, off.shots[:2], Job()), []
     model.network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    course.step_loss()
-    (group,) = course.optimiser.param_groups
-    assert type(course.optimiser) is torch.optim.RMSprop
-    assert (group["lr"], group["weight_decay"], course.learning_rate) == (1e-4, 1e-8, None)
-    assert (course.patience_rounds, course.least_gain) == (25, 7.5e-7)
+    plan.step_loss()
+    (group,) = plan.optimiser.param_groups
+    assert type(plan.optimiser) is torch.optim.RMSprop
+    assert (group["lr"], group["weight_decay"], plan.scheduler) == (1e-4, 1e-8, None)
+    assert (plan.patience_rounds, plan.least_gain) == (25, 7.5e-7)
     assert (seen[0][:, 0, :, 60:180] == 0).all(1).sum(1).tolist() == [32] * 32
     assert rounds.idle_rounds([1.0, 0.5, 0.5 - 4e-7, 0.5 - 7e-7], 7.5e-7) == 2
     assert rounds.idle_rounds([1.0, 0.5, 0.5 - 4e-7, 0.5 - 8e-7], 7.5e-7) == 0
@@ -179,10 +180,10 @@ def test_the_double_gaussian_fit_equals_scipys(model):
     rng, t = np.random.default_rng(0), model.time_fs
     truths = rng.uniform([20, -10, 2.2, 20, 9, 2.2], [60, -6, 4.5, 60, 13, 4.5], (20, 6))
     power = np.array([pair(t, *truth) for truth in truths]) + rng.normal(0, 0.2, (20, len(t)))
-    fit = PlainFit(model.template, 2, 3.0, (-20, 25))
+    fit = GaussianFit(model.template, 2, 3.0, (-20, 25))
     for start in (torch.tensor([[-8.0, 11.0]]).double().expand(20, 2), None):
         found = fit(torch.from_numpy(power), start)
-        ours = torch.stack([found.loss_uj, found.time_fs, found.log_sigma.exp()], dim=2).numpy()
+        ours = torch.stack([found.energy_uj, found.time_fs, found.sigma_fs], dim=2).numpy()
         ours = np.take_along_axis(ours, ours[:, :, 1:2].argsort(1), 1).reshape(20, 6)
         theirs = np.array([curve_fit(pair, t, each, truth)[0] for each, truth in zip(power, truths)])
         assert ours == pytest.approx(theirs, rel=0.02)
@@ -191,9 +192,9 @@ def test_the_double_gaussian_fit_equals_scipys(model):
 def test_the_full_width_network_takes_a_step_and_searches_on_the_cpu(off, dark, scored, monkeypatch):
     monkeypatch.setattr(numbers, "BATCH_SHOTS", 1)
     model = replace(training.untrained_model(off, PAPER), dark=dark)
-    course = training.paper_course(model, off.shots, off.shots[:1], Job())
-    course.step_loss().backward()
-    course.optimiser.step()
+    plan = training.paper_plan(model, off.shots, off.shots[:1], Job())
+    plan.step_loss().backward()
+    plan.optimiser.step()
     assert model.network.arguments == (64,) and model.network.head.weight.any()
     assert fp.Analyzer(model).batch_shots == 1
     assert np.count_nonzero(fp.Analyzer(model).inspect(scored[0][0]).row["power_err_gw"]) in (31, 32, 33)

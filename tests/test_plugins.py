@@ -9,7 +9,7 @@ from support import ROOT, assert_same_rows, execute, loopback_server, succeeded
 from xtc import EPICS, PVS, recorded, with_readings, written
 
 import femtopixar_psana as fp
-from femtopixar_psana.columns import COLUMNS
+from femtopixar_psana.core.columns import COLUMNS
 from femtopixar_psana.parallel.world import World
 from femtopixar_psana.simulation import daq
 from femtopixar_psana.sources.opening import open_source
@@ -128,7 +128,7 @@ def test_the_examples_fill_psanas_own_small_data_under_mpirun(
     with loopback_server(lambda *_: (200, b"[]")) as url:
         env = {
             "PYTHONPATH": str(ROOT / "tests" / "offline_site"),
-            "KRB5_CONFIG": str(ROOT / "femtopixar_psana" / "sources" / "offline-krb5.conf"),
+            "KRB5_CONFIG": str(ROOT / "femtopixar_psana" / "sources" / "psana2" / "offline-krb5.conf"),
             "LCLS_CALIB_HTTP": url,
             "PS_SRV_NODES": "1",
         }

@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 import torch
 
-from femtopixar_psana.methods.fast.estimator import Estimator
-from femtopixar_psana.methods.fast.readout import read_out
-from femtopixar_psana.methods.sample import collect, moments_of
+from femtopixar_psana.core.status import Status
+from femtopixar_psana.core.tensors import moved, select
+from femtopixar_psana.methods.common.curves import unit_pulse
+from femtopixar_psana.methods.common.masks import mask_bins
+from femtopixar_psana.methods.common.sample import collect, moments_of
+from femtopixar_psana.methods.default.estimator import Estimator
+from femtopixar_psana.methods.default.fit import PulseFit
+from femtopixar_psana.methods.default.linear import Filler, FillTable
+from femtopixar_psana.methods.default.prior import ENVELOPE_SIGMAS
+from femtopixar_psana.methods.default.readout import read_out
 from femtopixar_psana.parallel.devices import choose_device
-from femtopixar_psana.pulses.fit import PulseFit
-from femtopixar_psana.pulses.prior import ENVELOPE_SIGMAS, unit_pulse
-from femtopixar_psana.records import moved, select
-from femtopixar_psana.reference.inpainter import mask_bins
-from femtopixar_psana.reference.linear import Filler, FillTable
-from femtopixar_psana.status import Status
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,8 @@ from support import BEAMLINE, errors_of, rms, shots_of
 from tracked import draw_linac, track
 
 import femtopixar_psana as fp
-from femtopixar_psana.reference import rounds, training
+from femtopixar_psana.methods.common import training_loop as rounds
+from femtopixar_psana.methods.default import self_supervision
 from femtopixar_psana.simulation.setups import SETUPS
 
 QUICK = fp.TrainSettings(max_rounds=0)
@@ -39,7 +40,7 @@ def test_the_seed_fixes_the_model(dark, off_shots, monkeypatch):
 
 def test_training_stops_when_validation_stops_improving(dark, off_shots, monkeypatch):
     monkeypatch.setattr(rounds, "ROUND_STEPS", 10)
-    monkeypatch.setattr(training, "PATIENCE_ROUNDS", 2)
+    monkeypatch.setattr(self_supervision, "PATIENCE_ROUNDS", 2)
     model = fp.train(off_shots[:45], dark, settings=fp.TrainSettings(min_shots=9, max_rounds=200))
     losses = model.info["validation_losses"]
     assert len(losses) - 1 - np.argmin(losses) == 2

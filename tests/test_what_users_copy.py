@@ -106,7 +106,9 @@ def test_installed_outside_the_checkout_it_runs_the_main_job(model_file, model, 
     )
     assert_same_rows(read_result(tmp_path / "r.h5"), fp.analyze(fp.read_shots(run), model))
     pages = {
-        path.name for path in environment.rglob("femtopixar_psana/*/*") if path.suffix in (".html", ".js")
+        path.name
+        for path in environment.rglob("femtopixar_psana/views/**/*")
+        if path.suffix in (".html", ".js")
     }
     assert pages == {"report.html", "page.html", "page.js"}
 

@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from ..analyzer import Analyzer
-from ..columns import row_dtype
-from ..errors import InputError
+from ..analysis.analyzer import Analyzer
+from ..core.columns import row_dtype
+from ..core.errors import InputError
+from ..core.formatting import format_duration
+from ..core.shot import Shot
+from ..core.status import ADVICE, Status
 from ..files.model import load_model
 from ..files.output import Output, work_folder
 from ..files.parts import Part, earlier_parts, read_part, write_part
 from ..files.result import Tally, merge_parts
 from ..imaging.dark import Dark
-from ..methods.model import Model
+from ..methods.common.interface import Model
 from ..parallel.devices import choose_device, claim
 from ..parallel.loop import over_shots
 from ..parallel.world import World
-from ..shot import Shot
 from ..sources.source import Source
-from ..status import ADVICE, Status
-from ..words import in_words
 from .common import (
     SIMULATED_NOTE,
     choose_dark,
@@ -63,11 +63,11 @@ def run(options: Namespace, world: World) -> None:
             note(f"Going on from the {len(done)} shots of an earlier job.")
         if device.type == "cpu" and (seconds := model.cpu_seconds_per_shot()):
             whole = (
-                f"the job about {in_words(seconds * (source.count - len(done)) / source.workers)}"
+                f"the job about {format_duration(seconds * (source.count - len(done)) / source.workers)}"
                 if source.count
                 else ""
             )
-            note(f"On this CPU a shot takes about {in_words(seconds)}{whole and ', and '}{whole}.")
+            note(f"On this CPU a shot takes about {format_duration(seconds)}{whole and ', and '}{whole}.")
         return done
 
     def work(shots: Iterator[Shot]) -> tuple[Path, str]:

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, ArgumentTypeError
 from math import inf
 from pathlib import Path
 
-from ..methods.settings import FAST_ROUNDS, GROUPS, PAPER_WIDTH, TrainSettings
+from ..methods.common.settings import FAST_ROUNDS, GROUPS, PAPER_WIDTH, TrainSettings
 from ..sources.address import FORMS
 
 BY_RUN = "or a folder of files named <first run>-<last run|end>"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from ..errors import InputError
+from ..core.errors import InputError
 from ..files.model import load_model
 from ..parallel.world import World
 from ..views.preflight import OK, PROBLEM, WARNING, Finding, inspect_run

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__
-from ..errors import InputError
+from ..core.errors import InputError
 from ..files.by_run import file_for_runs
 from ..files.dark import load_dark
 from ..files.output import Output

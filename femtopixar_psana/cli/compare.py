@@ -10,25 +10,24 @@ from itertools import islice
 
 import numpy as np
 
-from ..analyzer import Analyzer
-from ..comparison import figures
-from ..comparison.lasing import LasingRun, measure_lasing
-from ..comparison.residuals import Residuals, measure_residuals
-from ..comparison.table import HEADER, table_lines
-from ..errors import InputError
+from ..analysis.analyzer import Analyzer
+from ..core.errors import InputError
+from ..core.formatting import format_duration
+from ..core.job import Job
+from ..core.shot import Shot
 from ..files.model import load_model
 from ..files.output import Output
-from ..job import Job
-from ..methods.model import Model
-from ..methods.paper.numbers import TEST_SHOTS
-from ..methods.sample import collect
-from ..methods.settings import TrainSettings
-from ..methods.training import train_model
+from ..methods.common.interface import Model
+from ..methods.common.sample import collect
+from ..methods.common.settings import TEST_SHOTS, TrainSettings
+from ..methods.dispatch import train_model
 from ..parallel.devices import choose_device
 from ..parallel.world import World
-from ..shot import Shot
 from ..sources.source import Source
-from ..words import in_words
+from ..views.comparison import figures
+from ..views.comparison.lasing import LasingRun, measure_lasing
+from ..views.comparison.residuals import Residuals, measure_residuals
+from ..views.comparison.table import HEADER, table_lines
 from .common import SIMULATED_NOTE, choose_dark, resolve_folders, source_from
 from .console import note, show_progress
 from .learning import given_settings, training_device
@@ -80,7 +79,7 @@ def _compare(options: Namespace) -> None:
 
         def on_lasing(model: Model) -> LasingRun:
             if device.type == "cpu" and (seconds := model.cpu_seconds_per_shot()):
-                note(f"On this CPU the {model.method} model takes about {in_words(seconds)} a shot.")
+                note(f"On this CPU the {model.method} model takes about {format_duration(seconds)} a shot.")
             return measure_lasing(Analyzer(model, dark, device), _shots(opened(options.lasing)))
 
         models |= {kind: trained(settings[kind]) for kind in kinds}

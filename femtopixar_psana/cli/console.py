@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from tqdm import tqdm
 
-from ..progress import Item
+from ..core.progress import Item
 
 LOG_SECONDS = 10
 LOG_FORMAT = "{desc}: {n_fmt}/{total_fmt} {unit}s, {rate_noinv_fmt}, {elapsed} gone, {remaining} left"

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from http.client import HTTPException
 from urllib.request import Request, urlopen
 
-from ..progress import Item
+from ..core.progress import Item
 from .console import note, show_progress
 
 POST_SECONDS, TIMEOUT_SECONDS = 10, 2

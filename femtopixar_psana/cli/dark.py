@@ -8,7 +8,7 @@ from itertools import chain
 from operator import attrgetter
 
 from ..files.dark import write_dark_file
-from ..imaging.darkroom import DARK_FRAMES, first_frames, make_dark
+from ..imaging.median_dark import DARK_FRAMES, first_frames, make_dark
 from ..parallel.loop import over_all_shots
 from ..parallel.world import World
 from .common import SIMULATED_NOTE, claimed_output, source_from

@@ -11,16 +11,16 @@ from typing import Any
 
 import torch
 
+from ..core.formatting import format_values
+from ..core.progress import Progress
 from ..imaging.dark import Dark
-from ..methods.model import Model
-from ..methods.sample import Sample, by_reason, collect, merge
-from ..methods.settings import TrainSettings
+from ..methods.common.interface import Model
+from ..methods.common.sample import Sample, by_reason, collect, merge
+from ..methods.common.settings import TrainSettings
 from ..parallel.devices import choose_device, claim
 from ..parallel.loop import over_all_shots
 from ..parallel.world import World
-from ..progress import Progress
 from ..sources.source import Source
-from ..words import listed
 from .common import SIMULATED_NOTE
 
 
@@ -57,10 +57,8 @@ def describe_model(model: Model, path: Path, seconds: float) -> str:
         f"{model.template.step_fs:.3g} fs.",
         *model.describe(),
     ]
-    if info["noise_floor_uj"]:
-        lines.append(
-            f"Noise floor, held out and with the search running: {listed(info['noise_floor_uj'])} uJ rms."
-        )
+    if floor_uj := info["noise_floor_uj"]:
+        lines.append(f"Noise floor, held out and with the search running: {format_values(floor_uj)} uJ rms.")
     else:
         lines.append(
             "Too few shots to hold any out: the U-Net is untrained, and the noise floor is not measured."

@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Sequence
 from importlib import import_module
 
-from ..errors import InputError
+from ..core.errors import InputError
 from ..parallel.world import AgreedError, World
 from .parser import build_parser
 

@@ -10,15 +10,15 @@ from argparse import Namespace
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from ..analyzer import Analyzer
-from ..errors import InputError
+from ..analysis.analyzer import Analyzer
+from ..core.errors import InputError
 from ..files.model import load_model
-from ..monitor.board import Board
-from ..monitor.feed import Batch, paced, run_feed
-from ..monitor.server import make_server
 from ..parallel.devices import choose_device
 from ..parallel.world import World
 from ..sources.address import RunAddress, SharedMemory, parse_source
+from ..views.monitor.feed import Batch, paced, run_feed
+from ..views.monitor.server import make_server
+from ..views.monitor.state import MonitorState
 from .common import choose_dark, resolve_folders, source_from
 
 STALL_SECONDS = 15.0  # psana's client hangs when its server exits, and only a new client finds the next
@@ -33,17 +33,17 @@ def _monitor(options: Namespace) -> None:
     shared = isinstance(parse_source(options.source), SharedMemory)
     if not options.model.is_dir():
         load_model(options.model)  # so that a bad one ends the command, even while no server answers
-    board = Board(options.source)
-    server = make_server(board, options.host, options.port)
+    state = MonitorState(options.source)
+    server = make_server(state, options.host, options.port)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(f"Watch at http://{options.host}:{server.server_address[1]}/ and stop with Ctrl-C.", flush=True)
     with suppress(KeyboardInterrupt):
         while True:
-            shots, problem = _follow(options, board, STALL_SECONDS if shared else None)
+            shots, problem = _follow(options, state, STALL_SECONDS if shared else None)
             if problem and not (shared or shots):
                 raise InputError(problem)
-            board.remark(
+            state.remark(
                 f"{problem[0].upper()}{problem[1:]}."
                 if problem
                 else "Waiting for the DAQ."
@@ -55,7 +55,7 @@ def _monitor(options: Namespace) -> None:
             time.sleep(RETRY_SECONDS)
 
 
-def _follow(options: Namespace, board: Board, patience: float | None) -> tuple[int, str]:
+def _follow(options: Namespace, state: MonitorState, patience: float | None) -> tuple[int, str]:
     """Run one feed until it ends or stalls. Returns its shots, and what went wrong."""
     context, shots, problem = multiprocessing.get_context("spawn"), 0, ""
     messages, sink = context.Pipe()
@@ -67,10 +67,10 @@ def _follow(options: Namespace, board: Board, patience: float | None) -> tuple[i
         while messages.poll(wait):
             message, wait = messages.recv(), patience
             if isinstance(message, Batch):
-                board.post(message)
+                state.post(message)
                 shots += len(message.rows)
             elif isinstance(message, bool):
-                board.mark_simulated(message)
+                state.mark_simulated(message)
             else:
                 problem = message
     except (EOFError, OSError):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from argparse import ArgumentParser
 
 from .. import __version__
-from ..methods.paper.numbers import STUDIED_MASKS_PX, TEST_SHOTS
-from ..methods.settings import EQUATIONS, KINDS, METHODS, PRESETS
+from ..methods.common.settings import EQUATIONS, KINDS, METHODS, PRESETS, TEST_SHOTS
+from ..methods.paper.numbers import STUDIED_MASKS_PX
 from ..simulation.setups import SETUPS
 from ..sources.address import FORMS
 from . import arguments as add

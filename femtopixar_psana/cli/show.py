@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..analyzer import Analyzer
-from ..errors import InputError
+from ..analysis.analyzer import Analyzer
+from ..core.errors import InputError
+from ..core.shot import Shot
 from ..files.hdf5 import kind_of
 from ..files.loading import Result, load
 from ..files.model import load_model
 from ..parallel.world import World
-from ..shot import Shot
 from ..sources.address import anchored, parse_source
 from ..sources.source import Source
 from ..views.shot_picture import draw_shots

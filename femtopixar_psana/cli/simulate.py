@@ -5,12 +5,12 @@ from __future__ import annotations
 from argparse import Namespace
 from dataclasses import replace
 
-from ..errors import InputError
+from ..core.errors import InputError
 from ..parallel.world import World
 from ..simulation.beam import Beamline
 from ..simulation.runs import files_of, write_simulated_run
 from ..simulation.setups import SETUPS
-from ..sources.psana_import import import_psana
+from ..sources.psana2.compat import import_psana
 from .common import SIMULATED_NOTE
 from .console import show_progress
 

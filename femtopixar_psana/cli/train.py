@@ -6,11 +6,11 @@ import time
 from argparse import Namespace
 from dataclasses import asdict, replace
 
+from ..core.job import Job
 from ..files.checkpoints import FileCheckpoints
 from ..files.model import load_model, write_model_file
-from ..job import Job
-from ..methods.sample import merge
-from ..methods.training import check_start, train_model
+from ..methods.common.sample import merge
+from ..methods.dispatch import check_start, train_model
 from ..parallel.world import World
 from .common import choose_dark, claimed_output, file_digest, job_name, resolve_folders, source_from
 from .console import note

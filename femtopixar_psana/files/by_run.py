@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from math import inf
 from pathlib import Path
 
-from ..errors import InputError
+from ..core.errors import InputError
 
 _NAME = re.compile(r"([0-9]+)-([0-9]+|end)\.(?:h5|data)")
 _FORM = "<first>-<last|end>.h5 or .data"

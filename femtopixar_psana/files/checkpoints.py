@@ -1,16 +1,18 @@
-"""Training's checkpoints, in an output's work folder."""
+"""Training's checkpoints, in an output's work folder. Only the release that wrote one reads it."""
 
 from __future__ import annotations
 
+import hashlib
+import io
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
-from ..job import Checkpoints
-from .hdf5 import creating, reading
-from .model import PARTS
-from .nested import read_nested, write_nested
+import torch
+
+from ..core.job import Checkpoints
 from .output import WORK, writing
+
+DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 class FileCheckpoints(Checkpoints):
@@ -18,15 +20,17 @@ class FileCheckpoints(Checkpoints):
         self._folder = folder
 
     def get(self, name: str) -> Any:
-        try:
-            with reading(self._folder / f"{name}{WORK}", "checkpoint") as file:
-                return read_nested(file, PARTS)
-        except InputError:  # none, or one that a crash of the node has spoiled
+        path = self._folder / f"{name}{WORK}"
+        content = memoryview(path.read_bytes() if path.exists() else b"")
+        digest, saved = content[:DIGEST_BYTES], content[DIGEST_BYTES:]
+        if hashlib.sha256(saved).digest() != digest:  # none, or one that a crash of the node has spoiled
             return None
+        return torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
 
     def put(self, name: str, value: Any) -> None:
         draft = self._folder / f"draft{WORK}"
+        torch.save(value, saved := io.BytesIO())
         with writing(draft):
-            with creating(draft, "checkpoint") as file:
-                write_nested(value, file)
+            with draft.open("wb") as file:
+                file.writelines([hashlib.sha256(saved.getbuffer()).digest(), saved.getbuffer()])
             draft.replace(self._folder / f"{name}{WORK}")

@@ -11,9 +11,9 @@ from typing import Any
 import h5py
 
 from .. import __version__
-from ..errors import InputError
+from ..core.errors import InputError
 
-FORMAT_VERSIONS = {"dark": 1, "model": 2, "result": 1, "checkpoint": 1}
+FORMAT_VERSIONS = {"dark": 1, "model": 3, "result": 1}
 KIND, VERSION = "femtopixar_kind", "femtopixar_format"
 
 
@@ -45,13 +45,27 @@ def creating(path: Path, kind: str) -> Iterator[h5py.File]:
     with _Stream(path, "w+") as stream:
         try:
             with h5py.File(stream, "w") as file:
-                file.attrs.update(
-                    {KIND: kind, VERSION: FORMAT_VERSIONS[kind], "femtopixar_version": __version__}
-                )
+                mark_kind(file, kind)
                 yield file
         finally:
             if stream.failure:
                 raise stream.failure
+
+
+def mark_kind(group: h5py.Group, kind: str) -> None:
+    group.attrs.update({KIND: kind, VERSION: FORMAT_VERSIONS[kind], "femtopixar_version": __version__})
+
+
+def check_kind(group: h5py.Group, kind: str, name: str) -> None:
+    found = group.attrs.get(KIND, "frame file")
+    if found != kind:
+        made = f"is a femtopixar {found}" if KIND in group.attrs else "was not written by femtopixar"
+        raise InputError(f"{name} {made}, but a {kind} is needed here")
+    if kind in FORMAT_VERSIONS and group.attrs[VERSION] > FORMAT_VERSIONS[kind]:
+        raise InputError(
+            f"{name} has {kind} format {group.attrs[VERSION]}, and this release reads up to "
+            f"{FORMAT_VERSIONS[kind]}; upgrade femtopixar-psana"
+        )
 
 
 def kind_of(path: Path) -> str | None:
@@ -72,15 +86,8 @@ def reading(path: Path, kind: str | None) -> Iterator[h5py.File]:
         raise InputError(f"{path} is not an HDF5 file, so it is no {kind}")
     try:
         with h5py.File(path, "r") as file:
-            found = file.attrs.get(KIND, "frame file")
-            if wanted and found != kind:
-                made = f"is a femtopixar {found}" if KIND in file.attrs else "was not written by femtopixar"
-                raise InputError(f"{path} {made}, but a {kind} is needed here")
-            if kind in FORMAT_VERSIONS and file.attrs[VERSION] > FORMAT_VERSIONS[kind]:
-                raise InputError(
-                    f"{path} has {kind} format {file.attrs[VERSION]}, and this release reads up to "
-                    f"{FORMAT_VERSIONS[kind]}; upgrade femtopixar-psana"
-                )
+            if wanted:
+                check_kind(file, wanted, str(path))
             yield file
     except InputError:
         raise

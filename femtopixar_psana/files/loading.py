@@ -12,7 +12,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ..errors import InputError
+from ..core.errors import InputError
 from .hdf5 import reading
 from .result import ABOUT, ROWS
 

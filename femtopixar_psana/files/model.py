@@ -1,35 +1,30 @@
-"""The model file: arrays and JSON in HDF5. Opening one runs no code."""
+"""The model file: named datasets in HDF5, by each method's schema. Opening one runs no code."""
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
 
-import torch
+import h5py
 
 from ..imaging.dark import Dark
-from ..methods.fast.limits import Limits
-from ..methods.fast.model import FastModel
-from ..methods.model import Model
-from ..methods.outline import UsualOutline
-from ..methods.paper.model import PaperModel
-from ..methods.paper.network import ImageUNet
-from ..methods.paper.numbers import Geometry
-from ..methods.plain import Basis, Noise
-from ..methods.rivals.classical import ClassicalModel
-from ..methods.rivals.polynomial import PolynomialModel
-from ..pulses.prior import PulsePrior
-from ..reference.inpainter import Inpainter
-from ..reference.template import Template
-from ..reference.unet import UNet
-from .hdf5 import VERSION, creating, reading
-from .nested import read_nested, write_nested
+from ..methods.common.interface import Model
+from .hdf5 import VERSION, check_kind, creating, mark_kind, reading
+from .json_models import read_json_model
+from .methods import classical, default, paper, polynomial
 from .output import Output
+from .schema import Field, Schema, Values, read_values, write_values
 
-# The names of these classes and of their fields are the file format.
-MODELS = FastModel, PaperModel, ClassicalModel, PolynomialModel
-PARTS = Dark, Template, UsualOutline, Inpainter, UNet, PulsePrior, Limits, Basis, Noise, ImageUNet, Geometry
+METHODS = {"fast": default, "paper": paper, "classical": classical, "polynomial": polynomial}
+FIRST_WITH_SCHEMA = 3
+INFO: Schema = {"info": Field("JSON: settings, shot counts, losses and noise floor", kind="json")}
+DARK: Schema = {
+    "counts": Field("the camera's picture without beam", "counts", ("rows", "columns")),
+    "frames": Field("how many frames it is the median of; 0 if unknown", kind="int"),
+    "origin_px": Field("sensor row and column of its first pixel", "px", (2,), "int", optional=True),
+    "source": Field("where the frames came from", kind="text"),
+    "simulated": Field("1 if they were simulated", kind="bool"),
+}
 
 
 def save_model(model: Model, path: str | os.PathLike[str], overwrite: bool = False) -> None:
@@ -37,25 +32,48 @@ def save_model(model: Model, path: str | os.PathLike[str], overwrite: bool = Fal
         write_model_file(model, output)
 
 
-def write_model_file(model: Model, output: Output) -> None:
-    with output.draft() as draft, creating(draft, "model") as file:
-        file.attrs["method"] = model.method
-        write_nested(model, file)
-
-
 def load_model(path: str | os.PathLike[str]) -> Model:
     with reading(Path(path), "model") as file:
-        return read_nested(
-            file, MODELS + PARTS, {PulsePrior: _prior_of_format_1} if file.attrs[VERSION] == 1 else None
-        )
+        return read_model(file)
 
 
-def _prior_of_format_1(members: dict[str, Any]) -> dict[str, Any]:
-    """It has the roughness of the current itself, not of the flow whose slope the current is."""
-    shear_range = members.pop("current_per_gw") * float(members["log_sigma"].mean().exp())
-    return members | {
-        "shear_range_fs_per_mev": shear_range,
-        "shear_fs_per_mev": float(members["shear_fs_per_mev"]),
-        "heat_shares": torch.ones_like(members["time_fs"]),
-        "heat_bend": 0.0,
+def write_model_file(model: Model, output: Output) -> None:
+    with output.draft() as draft, creating(draft, "model") as file:
+        write_model(model, file)
+
+
+def write_model(model: Model, group: h5py.Group) -> None:
+    """Into an empty group of any file."""
+    mark_kind(group, "model")
+    group.attrs["method"], method = model.method, METHODS[model.method]
+    write_values(group, {**INFO, **method.SCHEMA}, {"info": model.info} | method.to_values(model))
+    if model.dark:
+        write_values(group.create_group("dark"), DARK, _dark_values(model.dark))
+
+
+def read_model(group: h5py.Group) -> Model:
+    """Call it within `reading`, which turns damage into bad input."""
+    check_kind(group, "model", f"{group.file.filename}:{group.name}")
+    version, method = int(group.attrs[VERSION]), METHODS[group.attrs["method"]]
+    if version < FIRST_WITH_SCHEMA:
+        values = method.migrate(read_json_model(group), version)
+    else:
+        values = read_values(group, {**INFO, **method.SCHEMA} | ({"dark": DARK} if "dark" in group else {}))
+    return method.from_values(
+        values, _dark_from(values["dark"]) if values.get("dark") else None, values["info"]
+    )
+
+
+def _dark_values(dark: Dark) -> Values:
+    return {
+        "counts": dark.counts,
+        "frames": dark.frames,
+        "origin_px": dark.origin_px,
+        "source": dark.source,
+        "simulated": dark.simulated,
     }
+
+
+def _dark_from(values: Values) -> Dark:
+    origin_px = None if values["origin_px"] is None else tuple(values["origin_px"].tolist())
+    return Dark(values["counts"], values["frames"], origin_px, values["source"], values["simulated"])

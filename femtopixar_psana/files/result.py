@@ -13,8 +13,8 @@ import h5py
 import numpy as np
 
 from .. import __version__
-from ..columns import COLUMNS
-from ..status import REASONS_JSON, Status
+from ..core.columns import COLUMNS
+from ..core.status import REASONS_JSON, Status
 from .hdf5 import FORMAT_VERSIONS, creating
 from .parts import BLOCK_ROWS, Part
 

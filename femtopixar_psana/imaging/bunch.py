@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import InputError
-from ..shot import Shot
-from ..status import Rejected, Status
+from ..core.errors import InputError
+from ..core.shot import Shot
+from ..core.status import Rejected, Status
 from .dark import Dark
 from .signal import Signal, crop_signal, less, remove_stripes
 

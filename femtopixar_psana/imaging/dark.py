@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..status import Rejected, Status
+from ..core.status import Rejected, Status
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from ..status import Rejected, Status
+from ..core.status import Rejected, Status
 from .region import main_islands, median_above, widen
 
 STRIDE = 4

@@ -8,7 +8,7 @@ from math import ceil, floor
 
 import numpy as np
 
-from ..errors import InputError
+from ..core.errors import InputError
 from .bunch import Bunch
 
 MIN_BINS, USUAL_BINS, MAX_BINS = 24, 256, 768

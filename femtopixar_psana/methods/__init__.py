@@ -1,1 +1,1 @@
-"""The ways to get X-ray power from a shot, behind one interface: see `model.py`."""
+"""The ways to get X-ray power from a shot, one folder each, behind `common/interface.py`."""

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..progress import Progress
-from ..shot import Shot
+from ..core.progress import Progress
+from ..core.shot import Shot
 from ..sources.source import Source
 from .world import AgreedError, World
 

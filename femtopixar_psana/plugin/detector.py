@@ -7,9 +7,9 @@ import logging
 from typing import Any
 
 from .. import __version__
-from ..columns import COLUMNS
-from ..shot import Shot
-from ..status import REASONS_JSON, Status
+from ..core.columns import COLUMNS
+from ..core.shot import Shot
+from ..core.status import REASONS_JSON, Status
 from .events import EventAnalyzer, Values, as_values
 
 logger = logging.getLogger(__name__)

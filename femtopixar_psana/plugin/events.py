@@ -10,19 +10,19 @@ from typing import Any, Union
 
 import numpy as np
 
-from ..analyzer import Analyzer
-from ..columns import COLUMNS
-from ..errors import InputError
+from ..analysis.analyzer import Analyzer
+from ..core.columns import COLUMNS
+from ..core.errors import InputError
+from ..core.shot import Shot
 from ..files.by_run import file_for_runs
 from ..files.dark import load_dark
 from ..files.model import load_model
 from ..imaging.dark import Dark
-from ..methods.model import Model
+from ..methods.common.interface import Model
 from ..parallel.devices import claim
-from ..shot import Shot
 from ..sources.events import Daq, EventReader
-from ..sources.psana1 import Psana1Daq, has_psana1
-from ..sources.psana2_daq import Psana2Daq
+from ..sources.psana1.daq import Psana1Daq, has_psana1
+from ..sources.psana2.daq import Psana2Daq
 from ..sources.source import Request
 
 PathLike = Union[str, "os.PathLike[str]"]

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ..analysis.inspection import Inspection
+from ..core.status import Rejected, Status
 from ..imaging.slices import row_energy_mev
-from ..inspection import Inspection
-from ..reference.template import HEAT_EXPONENT
+from ..methods.common.template import S2_EXPONENT
 from ..sources.calibration import ELECTRON_PC
-from ..status import Rejected, Status
 from .events import EventAnalyzer, Values, as_values
 
 METHODS = "RMS", "COM"
@@ -142,7 +142,7 @@ class LasingOnCharacterization:
         return SimpleNamespace(
             t=self._shot.time_fs.copy(),
             powerrawECOM=plain,
-            powerrawERMS=(on[2:] - off[2:]) * electrons**HEAT_EXPONENT,
+            powerrawERMS=(on[2:] - off[2:]) * electrons**S2_EXPONENT,
             powerECOM=best,
             powerERMS=best.copy(),
             powerAgreement=1 - np.square(best - plain).mean(1) / (best.var(1) + plain.var(1)),

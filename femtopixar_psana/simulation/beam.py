@@ -15,7 +15,7 @@ import numpy as np
 from scipy import fft
 from scipy.special import expit
 
-from ..shot import Shot
+from ..core.shot import Shot
 
 FULL_SCALE = 4095
 FIRST_SECOND = 1_150_000_000  # psana counts from 1990

@@ -7,7 +7,7 @@ from math import isfinite
 
 import numpy as np
 
-from ..shot import Shot
+from ..core.shot import Shot
 from ..sources.calibration import CALIBRATION_NAMES, ELECTRON_PC, REGION_NAMES, SIMULATED_PV
 from .beam import BEAM_RATE_HZ, Beamline
 from .xtc2 import Detector, Event, epics_detector

@@ -10,8 +10,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ..progress import Progress, silent
-from ..shot import Shot
+from ..core.progress import Progress, silent
+from ..core.shot import Shot
 from .beam import Beamline, Truth, simulate, simulate_dark
 from .daq import EXPERIMENT, record, streams
 from .xtc2 import run_paths, write_run

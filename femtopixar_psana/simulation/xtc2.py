@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ..sources.psana_import import import_psana
+from ..sources.psana2.compat import import_psana
 
 Readings = Mapping[str, Mapping[str, Any]]  # detector, then field
 BUFFER_BYTES = 40 << 20  # psana aborts on a datagram that does not fit

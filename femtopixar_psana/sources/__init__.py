@@ -1,1 +1,1 @@
-"""Where shots come from: psana2 and frame files."""
+"""Where shots come from: psana2, psana1 and frame files."""

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import InputError
+from ..core.errors import InputError
 
 FORMS = "exp=E,run=N[-M][,dir=D], shmem=TAG, an .xtc2 or .xtc file, or an HDF5 frame file"
 MAX_RUNS = 100

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from math import copysign, cos, isfinite, nan, radians
 
-from ..status import Status
+from ..core.status import Status
 
 ELECTRON_PC = 1.602176634e-7
 MIN_COSINE = 0.5

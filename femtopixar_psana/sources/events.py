@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ..core.shot import Shot
+from ..core.status import Status
 from ..imaging.dark import Dark
-from ..shot import Shot
-from ..status import Status
 from .calibration import (
     CALIBRATION_NAMES,
     DAMAGE_BITS,

@@ -8,11 +8,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ..errors import InputError
+from ..core.errors import InputError
+from ..core.shot import Shot
 from ..files.hdf5 import reading
-from ..parallel.world import World
-from ..shot import Shot
-from .source import Request, Source, Wanted
+from .source import Ranks, Request, Source, Wanted
 
 BEAM_VALUES = ("fs_per_px", "mev_per_px", "charge_pc")
 MIN_SIDE_PX, MAX_SIDE_PX = 16, 8192
@@ -24,7 +23,7 @@ MAX_CHUNK_BYTES = 512 << 20
 class FrameFile(Source):
     """Ranks take blocks of frames in turn."""
 
-    def __init__(self, path: Path, world: World, request: Request) -> None:
+    def __init__(self, path: Path, world: Ranks, request: Request) -> None:
         self.name, self.files, self.workers, self._rank = str(path), [path], world.size, world.rank
         with reading(path, "frame file") as file:
             self._stored = _checked_frames(file, path)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from math import isfinite
 
-from ..errors import InputError
+from ..core.errors import InputError
 from .calibration import CALIBRATION_NAMES, REGION_NAMES
 from .source import Request
 

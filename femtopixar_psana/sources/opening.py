@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ..parallel.world import World
-from ..shot import Shot
 from .address import RunAddress, parse_source
 from .frames import FrameFile
-from .psana1 import Psana1Source, is_psana1
-from .psana2 import Psana2Source
-from .source import Request, Series, Source
+from .psana1.source import Psana1Source, is_psana1
+from .psana2.source import Psana2Source
+from .source import Ranks, Request, Series, Source
 
 
-def open_source(text: str, world: World, request: Request) -> Source:
+def open_source(text: str, world: Ranks, request: Request) -> Source:
     """Collective. Bad input raises on every rank, before any event is read."""
     address = world.from_root(lambda: parse_source(text))
     if world.from_root(lambda: is_psana1(address)):
@@ -33,13 +29,3 @@ def open_source(text: str, world: World, request: Request) -> Source:
             one = replace(request, max_shots=left, live=False)
             parts.append(Psana2Source(text, replace(address, runs=(run,)), world, one))
     return Series(text, parts)
-
-
-def read_shots(
-    source: str | os.PathLike[str],
-    max_shots: int | None = None,
-    frames_only: bool = False,
-    use: Mapping[str, str] | None = None,
-) -> Iterator[Shot]:
-    """The shots of a SOURCE, in this process alone. A dark run needs `frames_only`."""
-    return open_source(os.fspath(source), World(), Request(max_shots, frames_only, use or {})).all_shots()

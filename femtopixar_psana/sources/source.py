@@ -3,16 +3,33 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Protocol, TypeVar
 
-from ..errors import InputError
+from ..core.errors import InputError
+from ..core.shot import Shot
 from ..imaging.dark import Dark
-from ..shot import Shot
 
 Wanted = Callable[[int, int], bool]  # asked with an event's serial and timestamp, before its frame is read
 RUN_BITS = 56  # from here up, serials of different runs differ even where their timestamps do not
+
+
+Value = TypeVar("Value")
+
+
+class Ranks(Protocol):
+    """What a source needs of the job's ranks; see `parallel.world.World`."""
+
+    rank: int
+    size: int
+
+    def stripe(self, events: Iterable[Value], limit: int | None, dealt: bool) -> Iterator[Value]: ...
+
+    def together(self, step: Callable[[], Value]) -> Value: ...
+
+    def from_root(self, step: Callable[[], Value]) -> Value: ...
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage, stats
 
-from ..analyzer import Analyzer
+from ..analysis.analyzer import Analyzer
+from ..core.formatting import format_values
+from ..core.shot import Shot
+from ..core.status import ADVICE, WITHOUT_BUNCH, Rejected, Status
 from ..imaging.bunch import find_bunch
 from ..imaging.dark import Dark
-from ..methods.model import Model
-from ..shot import Shot
-from ..status import ADVICE, WITHOUT_BUNCH, Rejected, Status
-from ..words import listed
+from ..methods.common.interface import Model
 from .verdict import BAD_LOSS, DOUBTFUL_LOSS, count_statuses, main_loss
 
 OK, WARNING, PROBLEM = "ok", "WARNING", "PROBLEM"
@@ -131,7 +131,7 @@ def _model_finding(analyzer: Analyzer, shots: list[Shot]) -> Finding:
             f"flags {loss:.0%} of {len(rows)} bunches; {reason}",
         )
     good = rows[rows["status"] == Status.OK]
-    energies = listed(good["pulse_energy_uj"].mean(0))
+    energies = format_values(good["pulse_energy_uj"].mean(0))
     delays_fs = good["delay_fs"][good["pulse_count"] >= 2]
     delay = f", {np.median(delays_fs):.1f} fs apart" if len(delays_fs) else ""
     return Finding(OK, "model", f"fits {len(good)} of {len(rows)} bunches: {energies} uJ on average{delay}")

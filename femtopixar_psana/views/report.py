@@ -13,12 +13,12 @@ from string import Template
 import numpy as np
 from matplotlib.figure import Figure
 
+from ..core.formatting import format_values
+from ..core.sampling import subsample
+from ..core.status import ADVICE, Status
 from ..files.hdf5 import reading
 from ..files.loading import Result
 from ..files.result import ROWS
-from ..status import ADVICE, Status
-from ..thinning import thinned
-from ..words import listed
 from .plots import against_gas_monitor, by_pulse, histograms, panels, say_empty
 from .verdict import Verdict, clear_shots, count_statuses
 
@@ -77,7 +77,7 @@ def _distributions(result: Result) -> Figure:
 
 def _profiles(result: Result) -> Figure:
     good, time_fs = result.good, result.time_fs
-    shown, total, profiles = thinned(np.flatnonzero(good), SHOWN_PROFILES), np.zeros(len(time_fs)), []
+    shown, total, profiles = subsample(np.flatnonzero(good), SHOWN_PROFILES), np.zeros(len(time_fs)), []
     with reading(result.path, "result") as file:
         for first in range(0, len(good), BLOCK_ROWS):
             block = file[ROWS]["power_gw"][first : first + BLOCK_ROWS]
@@ -86,7 +86,7 @@ def _profiles(result: Result) -> Figure:
     power = np.concatenate(profiles)
     figure, ((mean, each),) = panels(1, 2)
     figure.set_size_inches(11, 3.6)
-    mean.plot(time_fs, thinned(power, 8).T, color="grey", linewidth=0.5)
+    mean.plot(time_fs, subsample(power, 8).T, color="grey", linewidth=0.5)
     mean.plot(time_fs, total / good.sum(), linewidth=2.5)
     mean.set(title="Mean, and a few single shots", ylabel="X-ray power (GW)")
     drawn = each.pcolormesh(
@@ -137,9 +137,9 @@ def _noise(result: Result) -> str:
     floor_uj, errors_uj = result.about["model"]["noise_floor_uj"], result["pulse_energy_err_uj"][result.good]
     text = "The model had too few shots to measure its noise floor."
     if floor_uj:
-        text = f"On unseen lasing-off shots, the model finds pulses of {listed(floor_uj)} µJ rms."
+        text = f"On unseen lasing-off shots, the model finds pulses of {format_values(floor_uj)} µJ rms."
     return text + (
-        f" In this run the median error bar is {listed(np.median(errors_uj, axis=0))} µJ."
+        f" In this run the median error bar is {format_values(np.median(errors_uj, axis=0))} µJ."
         if len(errors_uj)
         else ""
     )

@@ -10,11 +10,11 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..analyzer import Analyzer
-from ..inspection import Inspection, Reference
-from ..pulses.prior import FWHM_PER_SIGMA, unit_pulse
-from ..shot import Shot
-from ..status import ADVICE, Rejected, Status
+from ..analysis.analyzer import Analyzer
+from ..analysis.inspection import Inspection, Reference
+from ..core.shot import Shot
+from ..core.status import ADVICE, Rejected, Status
+from ..methods.common.curves import FWHM_PER_SIGMA, unit_pulse
 from .plots import panels, say_empty
 
 

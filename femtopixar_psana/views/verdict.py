@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..core.formatting import format_values
+from ..core.status import ADVICE, WITHOUT_BUNCH, Status
 from ..files.loading import Result
-from ..status import ADVICE, WITHOUT_BUNCH, Status
-from ..words import listed
 from .statistics import fit_line
 
 GOOD, DOUBTFUL, BAD = "good", "doubtful", "bad"
@@ -87,7 +87,7 @@ def judge(result: Result) -> Verdict:
 
 def _pulses(result: Result) -> list[str]:
     energy_uj, clear = result["pulse_energy_uj"][result.good], clear_shots(result)
-    pulses, means = energy_uj.shape[1], listed(energy_uj.mean(0, dtype=float))
+    pulses, means = energy_uj.shape[1], format_values(energy_uj.mean(0, dtype=float))
     subject = {1: "The pulse stands", 2: "Both pulses stand"}.get(pulses, f"All {pulses} pulses stand")
     sentences = [
         f"{subject} above the noise in {clear.sum() / len(energy_uj):.0%} of them. Mean energy: {means} µJ."

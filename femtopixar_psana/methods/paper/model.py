@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from ...core.status import Status
+from ...core.tensors import moved
 from ...imaging.square import SIDE_PX
-from ...parallel.devices import keep_float32
-from ...records import moved
-from ...status import Status
-from ..model import Findings
-from ..plain import PlainModel, PlainReadout
-from ..sample import Reduced
+from ..common.interface import Findings
+from ..common.plain_readout import PlainModel, PlainReadout
+from ..common.sample import Reduced
 from .network import ImageUNet
 from .numbers import Geometry
 from .pictures import Pictures, column_mask
@@ -77,7 +76,6 @@ class PaperModel(PlainModel):
 
 class PaperWorker:
     def __init__(self, model: PaperModel, device: torch.device) -> None:
-        keep_float32(device)
         self._model, self._device, self._readout = model, device, PlainReadout(model.basis, device)
         self._network = moved(model.network, device).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         on_gpu, (width,) = device.type == "cuda", model.network.arguments

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...core.tensors import upload
+from ...imaging.moments import SliceBatch
 from ...imaging.square import SIDE_PX
-from ...parallel.devices import upload
-from ...reference.moments import SliceBatch
-from ..sample import Reduced
+from ..common.sample import Reduced
 
 
 @dataclass(frozen=True, eq=False)

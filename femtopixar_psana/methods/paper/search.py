@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
-from ...records import select
-from ...reference.template import LOSS, lasing_between
-from ..plain import best_apart
+from ...core.tensors import select
+from ..common.plain_readout import best_apart
+from ..common.template import LOSS, lasing_between
 from .network import ImageUNet
 from .numbers import Geometry
 from .pictures import Pictures

@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...errors import InputError
+from ...core.errors import InputError
+from ...core.formatting import format_duration
+from ...core.job import Job
+from ...core.sampling import subsample
 from ...imaging.square import SIDE_PX
-from ...job import Job
-from ...reference.rounds import ROUND_STEPS, Course, run_course
-from ...reference.template import Template
-from ...thinning import thinned
-from ...words import in_words
-from ..plain import FEWEST_HELD_OUT, Basis, held_out_count, mean_bunch, unit_noise, with_noise
-from ..sample import Reduced, Sample, chunks
-from ..selection import LasingOff
-from ..settings import PAPER_WIDTH, TrainSettings
+from ..common.plain_readout import FEWEST_HELD_OUT, Basis, held_out_count, mean_bunch, unit_noise, with_noise
+from ..common.sample import Reduced, Sample, chunks
+from ..common.selection import LasingOff
+from ..common.settings import PAPER_WIDTH, TEST_SHOTS, TrainSettings
+from ..common.template import Template
+from ..common.training_loop import ROUND_STEPS, TrainingPlan, run_training
 from . import numbers
 from .model import PaperModel
 from .network import ImageUNet
@@ -34,8 +34,8 @@ FAINT_COLUMN = 0.1  # of the peak pixel; keeps a centre of mass finite where not
 
 def split(off: LasingOff) -> tuple[list[Reduced], list[Reduced], list[Reduced]]:
     """Training, validation and test shots, in the paper's proportions. Any beyond its count train."""
-    total = numbers.TRAINING_SHOTS + numbers.VALIDATION_SHOTS + numbers.TEST_SHOTS
-    test = held_out_count(off, numbers.TEST_SHOTS / total)
+    total = numbers.TRAINING_SHOTS + numbers.VALIDATION_SHOTS + TEST_SHOTS
+    test = held_out_count(off, TEST_SHOTS / total)
     validation = round(numbers.VALIDATION_SHOTS * min(1, len(off.shots) / total))
     held = test + max(validation, FEWEST_HELD_OUT)
     return off.shots[held:], off.shots[test:held], off.shots[:test]
@@ -61,9 +61,9 @@ def loss_s3(output: Tensor, pictures: Pictures) -> Tensor:
     ).sum() / lit.sum()
 
 
-def paper_course(
+def paper_plan(
     model: PaperModel, training: Sequence[Reduced], validation: Sequence[Reduced], job: Job
-) -> Course:
+) -> TrainingPlan:
     network, geometry = model.network.to(job.device, memory_format=torch.channels_last), model.geometry  # type: ignore[call-overload]
 
     def loss(network: nn.Module, shots: Sequence[Reduced], starts: Tensor) -> Tensor:
@@ -76,7 +76,7 @@ def paper_course(
         return loss(network, shots, random_masks(geometry, len(shots)))
 
     held = [(shots, random_masks(geometry, len(shots))) for shots in chunks(validation, numbers.BATCH_SHOTS)]
-    return Course(
+    return TrainingPlan(
         network,
         torch.optim.RMSprop(network.parameters(), numbers.LEARNING_RATE, weight_decay=numbers.WEIGHT_DECAY),
         step_loss,
@@ -89,8 +89,8 @@ def paper_course(
 
 
 def untrained_model(off: LasingOff, settings: TrainSettings) -> PaperModel:
-    template, usual = mean_bunch(off)
-    squares = [shot.square for shot in thinned(off.shots, 500) if shot.square]
+    template, summary_range = mean_bunch(off)
+    squares = [shot.square for shot in subsample(off.shots, 500) if shot.square]
     peak, fs_per_px, mev_per_px = np.median(
         [(s.light.max(), s.fs_per_px, s.mev_per_px) for s in squares], axis=0
     ).tolist()
@@ -100,7 +100,7 @@ def untrained_model(off: LasingOff, settings: TrainSettings) -> PaperModel:
         for c in (geometry.candidates[0], geometry.candidates[-1])
     )
     sigma_fs = geometry.mask_px * fs_per_px / MASK_SIGMAS
-    basis = Basis(template, usual, sigma_fs, (first, last), unit_noise(settings.pulses, off.time_fs))
+    basis = Basis(template, summary_range, sigma_fs, (first, last), unit_noise(settings.pulses, off.time_fs))
     return PaperModel(
         None, {}, basis, ImageUNet(settings.width or PAPER_WIDTH), geometry, peak, fs_per_px, mev_per_px
     )
@@ -112,8 +112,8 @@ def train_paper(off: LasingOff, lasing: Sample | None, settings: TrainSettings, 
     model = untrained_model(off, settings)
     if job.device.type == "cpu":
         job.notify(_forecast(model, len(validation), len(test), settings))
-    course = paper_course(model, training, validation, job)
-    losses, seconds = run_course(course, settings.max_rounds, settings.max_minutes, job)
+    plan = paper_plan(model, training, validation, job)
+    losses, seconds = run_training(plan, settings.max_rounds, settings.max_minutes, job)
     info = off.info(len(validation) + len(test)) | {"validation_losses": losses, "training_seconds": seconds}
     return with_noise(replace(model, network=model.network.cpu().eval(), info=info), test, job)
 
@@ -163,8 +163,8 @@ def _forecast(model: PaperModel, validation: int, test: int, settings: TrainSett
     ]
     least = min(*limits, 60 * (settings.max_minutes or np.inf))
     return (
-        f"On this CPU a round of training takes about {in_words(round_seconds)}. "
-        f"Expect at least {in_words(least)} "
-        f"of training, then {in_words(test * model.cpu_seconds_per_shot())} to measure the noise. "
+        f"On this CPU a round of training takes about {format_duration(round_seconds)}. "
+        f"Expect at least {format_duration(least)} "
+        f"of training, then {format_duration(test * model.cpu_seconds_per_shot())} to measure the noise. "
         "A GPU, a smaller --width or --max-minutes shortens that."
     )

@@ -1,0 +1,1 @@
+"""What every stage shares: shots, statuses, columns and errors."""

@@ -1,0 +1,1 @@
+"""The two baselines that the paper compares itself with."""

@@ -1,0 +1,63 @@
+"""The last step of every method: from pulses to the result's columns."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from ...core.status import Status
+
+RESOLVED_FWHMS = 0.8
+FALSE_ALARM_RATE = 0.01
+
+
+def nearest_pulse_sums(power_gw: Tensor, time_fs: Tensor, step_fs: float, pulse_fs: Tensor) -> Tensor:
+    """A profile's energy, shared out so that each bin goes to the nearest of the pulses (shots, pulses)."""
+    nearest = (time_fs - pulse_fs[..., None]).abs().min(1).indices  # argmin is far slower
+    return torch.zeros_like(pulse_fs).scatter_add(1, nearest, power_gw) * step_fs
+
+
+def pulse_columns(per_pulse: dict[str, Tensor], covariance: Tensor) -> dict[str, Tensor]:
+    """The pulses in order of time, their sum, and the second against the first."""
+    order = per_pulse["pulse_time_fs"].argsort(dim=1)
+    columns = {name: values.gather(1, order) for name, values in per_pulse.items()}
+    columns["total_energy_uj"] = columns["pulse_energy_uj"].sum(1)
+    columns["total_energy_err_uj"] = covariance.sum((1, 2)).sqrt()
+    if order.shape[1] == 1:
+        none = covariance[:, 0, 0] * torch.nan
+        return columns | dict.fromkeys(("delay_fs", "pulse_ratio", "pulse_ratio_err"), none)
+    first, second = columns["pulse_energy_uj"][:, :2].unbind(1)
+    first_err, second_err = columns["pulse_energy_err_uj"][:, :2].unbind(1)
+    shared = covariance[torch.arange(len(order), device=order.device), order[:, 0], order[:, 1]]
+    ratio = second / first
+    ratio_err = (second_err**2 + (ratio * first_err) ** 2 - 2 * ratio * shared).sqrt() / first.abs()
+    return columns | {
+        "delay_fs": columns["pulse_time_fs"].diff(dim=1)[:, 0],
+        "pulse_ratio": ratio.float().nan_to_num(torch.nan, torch.nan, torch.nan),
+        "pulse_ratio_err": ratio_err.float().nan_to_num(torch.nan, torch.nan, torch.nan),
+    }
+
+
+def with_status(columns: dict[str, Tensor], status: Tensor, detection_sigmas: float) -> dict[str, Tensor]:
+    """Add the reasons that the numbers themselves give to the method's own."""
+    widths_fs = columns["pulse_fwhm_fs"]
+    gaps_fs = columns["pulse_time_fs"].diff(dim=1)
+    merged = (gaps_fs < RESOLVED_FWHMS / 2 * (widths_fs[:, 1:] + widths_fs[:, :-1])).any(1)
+    lases = columns["total_energy_uj"] > detection_sigmas * columns["total_energy_err_uj"]
+    status = torch.where((status == Status.OK) & merged & lases, Status.PULSES_UNRESOLVED, status)
+    names = (
+        "pulse_energy_uj",
+        "pulse_energy_err_uj",
+        "pulse_time_fs",
+        "power_gw",
+        "power_err_gw",
+        "s1_power_gw",
+    )
+    finite = torch.cat([columns[name] for name in names], dim=1).float().isfinite().all(1)
+    return columns | {"status": torch.where(finite | (status != Status.OK), status, Status.FIT_FAILED)}
+
+
+def detection_threshold(held_significance: Tensor, inflation: float) -> float:
+    """The energy, in sigmas, that lasing-off shots pass at the false-alarm rate."""
+    enough = held_significance.numel() * FALSE_ALARM_RATE >= 2
+    return max(float(held_significance.quantile(1 - FALSE_ALARM_RATE)) if enough else 3.5 * inflation, 2.33)

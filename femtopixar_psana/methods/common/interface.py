@@ -1,0 +1,86 @@
+"""What every method offers to the event loop, the files and the plugins."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...imaging.dark import Dark
+from .sample import Reduced
+from .template import Template
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """A batch's result columns, flagged shots included, and what lies behind them.
+
+    `mask` is (shots, bins). `moments` gives those of the shots and of their lasing-off references, each
+    as (shots, 3, bins). `pictures` is the references of a method that draws its own, in a `Square`'s units.
+    """
+
+    columns: dict[str, Tensor]
+    mask: Tensor
+    moments: Callable[[], tuple[Tensor, Tensor]]
+    pictures: Tensor | None = None
+
+
+class Worker(Protocol):
+    """A model on one device."""
+
+    batch_shots: int
+
+    def __call__(self, batch: Sequence[Reduced], masks_fs: Tensor | None = None) -> Findings:
+        """`masks_fs` (shots, masks) are ascending centres that take the place of the search."""
+
+
+@dataclass(frozen=True, eq=False)
+class Model(ABC):
+    """All that `analyze` needs to know about one set-up.
+
+    `info` records how the model was made: settings, shot counts, losses and the noise floor.
+    """
+
+    method: ClassVar[str]
+    needs_squares: ClassVar[bool] = False
+
+    dark: Dark | None
+    info: dict[str, Any]
+
+    @property
+    @abstractmethod
+    def template(self) -> Template:
+        """The mean lasing-off bunch."""
+
+    @property
+    @abstractmethod
+    def pulses(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def mask_fs(self) -> float | None:
+        """The width of a mask, if the method uses masks."""
+
+    @abstractmethod
+    def worker(self, device: torch.device) -> Worker: ...
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """Sentences on what is particular to this model."""
+
+    @property
+    def masks(self) -> int:
+        return self.pulses
+
+    @property
+    def time_fs(self) -> np.ndarray:
+        return self.template.time_fs.cpu().numpy()
+
+    def cpu_seconds_per_shot(self) -> float | None:
+        """Measured on the spot, by a method that is slow enough to warn of."""
+        return None

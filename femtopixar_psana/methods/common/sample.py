@@ -1,0 +1,85 @@
+"""What is kept of a shot once its frame is let go, and of a run for training."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...core.shot import Shot
+from ...core.status import Rejected
+from ...imaging.bunch import Bunch, find_bunch
+from ...imaging.dark import Dark
+from ...imaging.moments import SliceBatch
+from ...imaging.slices import Slices, slice_bunch
+from ...imaging.square import Square, cut_square
+
+CHUNK_SHOTS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Reduced:
+    slices: Slices
+    gem_uj: float
+    order: tuple[int, int]  # timestamp and serial
+    square: Square | None = None
+
+
+@dataclass
+class Sample:
+    """The usable shots of a run, and a count of the rest by reason."""
+
+    shots: list[Reduced] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)
+
+    def taken(self, rows: Iterable[int]) -> Sample:
+        return Sample([self.shots[row] for row in rows], self.left_out.copy())
+
+
+def reduce_bunch(bunch: Bunch, square: bool) -> Reduced:
+    shot = bunch.shot
+    return Reduced(
+        slice_bunch(bunch), shot.gem_uj, (shot.timestamp, shot.serial), cut_square(bunch) if square else None
+    )
+
+
+def collect(shots: Iterable[Shot], dark: Dark | None, squares: bool = False) -> Sample:
+    sample = Sample()
+    for shot in shots:
+        try:
+            sample.shots.append(reduce_bunch(find_bunch(shot, dark), squares))
+        except Rejected as rejected:
+            sample.left_out[rejected.status.label] += 1
+    return sample
+
+
+def merge(samples: Iterable[Sample]) -> Sample:
+    """In order of time, so that training does not depend on which rank read a shot."""
+    whole = Sample()
+    for sample in samples:
+        whole.shots += sample.shots
+        whole.left_out += sample.left_out
+    whole.shots.sort(key=attrgetter("order"))
+    return whole
+
+
+def slice_batch(shots: Sequence[Reduced], device: torch.device) -> SliceBatch:
+    return SliceBatch.of([shot.slices for shot in shots], device)
+
+
+def chunks(shots: Sequence[Reduced], size: int = CHUNK_SHOTS) -> list[Sequence[Reduced]]:
+    return [shots[first : first + size] for first in range(0, len(shots), size)]
+
+
+def moments_of(shots: Sequence[Reduced], time_fs: np.ndarray | Tensor) -> Tensor:
+    axis = torch.as_tensor(time_fs)
+    return torch.cat([slice_batch(chunk, axis.device).on_axis(axis) for chunk in chunks(shots)])
+
+
+def by_reason(left_out: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {reason}" for reason, count in (+Counter(left_out)).most_common()) or "none"

@@ -1,0 +1,49 @@
+"""A Gaussian model of lasing-off deviations: the first guess at a masked slice, and the noise model."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.linalg import cholesky_ex, solve_triangular
+
+from ..common.template import LASING
+
+
+def amplitude_noise(shapes: Tensor, channel: int, precision: Tensor) -> Tensor:
+    """The 1 sigma of the best estimate of each shape's amplitude (shapes, bins) in one channel."""
+    bins = shapes.shape[1]
+    return (shapes @ precision.view(3, bins, 3, bins)[channel, :, channel] * shapes).sum(1).rsqrt()
+
+
+class FillTable:
+    """The part of the precision that filling needs, if no mask leaves the bins of `span`."""
+
+    def __init__(self, precision: Tensor, span: slice = slice(None), channels: slice = LASING) -> None:
+        self.bins = len(precision) // 3
+        self.first, last, _ = span.indices(self.bins)
+        self.channels = range(3)[channels]
+        self.count = last - self.first
+        self.columns = precision.view(-1, 3, self.bins)[:, channels, span].flatten(1).contiguous()
+
+
+class Filler:
+    """Replaces the table's channels in a batch's masked bins (shots, count) by their expectation."""
+
+    def __init__(self, table: FillTable, masked_bins: Tensor) -> None:
+        self._hidden = hidden = torch.cat([masked_bins + c * table.bins for c in table.channels], dim=1)
+        self._in_table = torch.cat(
+            [masked_bins + (n * table.count - table.first) for n in range(len(table.channels))], dim=1
+        )
+        self._columns, places = table.columns, self._in_table[:, None].expand(-1, hidden.shape[1], -1)
+        rows = table.columns.index_select(0, hidden.flatten()).view(*hidden.shape, -1)
+        self._root = cholesky_ex(rows.gather(2, places).mT).L
+
+    def __call__(self, deviations: Tensor) -> Tensor:
+        known = deviations.flatten(1).scatter(1, self._hidden, 0.0)
+        filled = solve_factored(self._root, (known @ self._columns).gather(1, self._in_table)[..., None])
+        return known.scatter(1, self._hidden, -filled[..., 0]).view_as(deviations)
+
+
+def solve_factored(root: Tensor, columns: Tensor) -> Tensor:
+    """As `torch.cholesky_solve`, which copies the factor, and on a GPU waits to check it."""
+    return solve_triangular(root.mT, solve_triangular(root, columns, upper=False), upper=True)

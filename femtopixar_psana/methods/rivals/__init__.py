@@ -1,1 +1,0 @@
-"""The two methods that the paper compares itself with."""

@@ -1,1 +1,0 @@
-"""Finding and measuring the pulses."""

@@ -1,1 +1,0 @@
-"""What a bunch would have looked like without lasing."""

@@ -1,0 +1,1 @@
+"""LCLS-I's runs, through psana1."""

@@ -1,0 +1,1 @@
+"""LCLS-II's runs, through psana2."""

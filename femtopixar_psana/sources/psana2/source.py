@@ -1,0 +1,162 @@
+"""psana2 as a source: a run in a folder, one xtc2 file, or shared memory."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+from unittest.mock import Mock, patch
+
+from ...core.errors import InputError
+from ...core.shot import Shot
+from ...imaging.dark import Dark
+from ..address import RunAddress, SharedMemory
+from ..events import EventReader
+from ..layout import wanted_detectors
+from ..source import Ranks, Request, Source, Wanted
+from .compat import closing_receives, import_psana, reading_in_place, temporary_environment
+from .daq import Psana2Daq
+from .run_files import RunFiles, survey_file, survey_run
+
+LIVE_PAUSE_SECONDS = 86_400  # psana would give up on a paused run after a minute
+INDEX_CHUNK_BYTES = 4 << 20
+ENGINE_FROM_RANKS = 4  # psana's engine keeps two ranks for itself
+ENGINE_BATCH_EVENTS = 16  # with psana's 1000, one worker gets all of a short run
+
+
+class Psana2Source(Source):
+    """From four ranks up, psana's MPI engine shares out a run. Below that, each rank reads its own stripe."""
+
+    _run: Any
+    _reader: EventReader
+
+    def __init__(
+        self, name: str, address: RunAddress | SharedMemory | Path, world: Ranks, request: Request
+    ) -> None:
+        self.name, self.workers, self._address, self._world = name, world.size, address, world
+        self._request = request
+        engine = isinstance(address, RunAddress) and world.size >= ENGINE_FROM_RANKS
+        os.environ.setdefault("PS_BD_CHUNKSIZE", str(1 << 20))  # a frame at a time stays in the cache
+        self._psana = world.together(lambda: import_psana(engine))
+        self._engine = engine and self._psana.mode == "mpi"  # an earlier source may have settled that
+        if self._engine:
+            self.workers -= 1 + int(os.environ.get("PS_EB_NODES", 1))
+        self._survey = survey = world.from_root(self._surveyed)
+        self.count, self.repeated, self.fault = survey.count, survey.repeated, survey.fault
+        self.live = survey.count is None
+        self.files, self.later_fault = survey.files, survey.later_fault
+        self._open(None)
+        self.runs = address.runs if isinstance(address, RunAddress) else [self._run.runnum]
+        self.read_from, self.simulated = self._reader.layout, self._reader.simulated
+
+    def shots(self, wanted: Wanted | None = None) -> Iterator[Shot]:
+        world, limit = self._world, self._request.max_shots
+        if isinstance(self._address, RunAddress):
+            if wanted:
+                self._open(wanted)  # psana takes a filter only when it opens a run
+            with (
+                closing_receives(self._run.comms) if self._engine else nullcontext(),
+                reading_in_place(self._psana),
+            ):
+                yield from map(self._reader, islice(self._run.events(), limit if self.live else None))
+            return
+        # Without an index, every rank reads it all.
+        for event in world.stripe(self._run.events(), limit if self.live else self.count, self.live):
+            if wanted is None or wanted(event.timestamp, event.timestamp):
+                yield self._reader(event)
+
+    def next_run(self) -> bool:
+        if not isinstance(self._address, SharedMemory) or (run := next(self._runs, None)) is None:
+            return False
+        # psana drops events that are older than the last pause, as all are when a server replays a file.
+        self._run, self._data_source.dm._last_disable_ts = run, 0
+        self._reader = self._make_reader()
+        return True
+
+    def facility_dark(self) -> Dark | None:
+        return Psana2Daq(self._run).facility_dark(self.read_from["camera"], self.runs)
+
+    def _surveyed(self) -> RunFiles:
+        if isinstance(self._address, RunAddress):
+            return survey_run(self._address, self._request, self._wanted_streams)
+        return (
+            survey_file(self._address, self._request)
+            if isinstance(self._address, Path)
+            else RunFiles([], [], None)
+        )
+
+    def _open(self, wanted: Wanted | None) -> None:
+        address = self._address
+        if isinstance(address, RunAddress):
+            # psana would ask SLAC's logbook which streams there are, even for a local folder.
+            base = self._psana.psexp.ds_base.DataSourceBase
+            answer = Mock(return_value={"xtc_files": self._survey.streams})
+            with patch.multiple(
+                base, _get_file_info_from_db=answer, _get_file_info_from_db_with_retry=answer
+            ):
+                self._connect(
+                    exp=address.experiment,
+                    run=address.runs[0],
+                    dir=str(address.folder),
+                    **self._sharing(wanted),
+                )
+        elif isinstance(address, Path):
+            self._connect(files=str(address))
+        else:
+            try:
+                self._connect(shmem=address.tag)
+            except AssertionError:
+                raise InputError(f"no shared-memory server answers to the tag {address.tag}") from None
+        self._run = next(self._runs, None)
+        self._reader = self._world.together(self._make_reader)
+
+    def _connect(self, **options: Any) -> None:
+        # With psana's own 256 MB, memory would grow with the index. A datagram must fit, though.
+        largest = self._survey.largest_index_datagram
+        sizes = {"PS_SMD_CHUNKSIZE": str(max(INDEX_CHUNK_BYTES, 2 * largest))} if largest else {}
+        with temporary_environment(sizes):
+            self._data_source = self._psana.DataSource(skip_calib_load="all", log_level="ERROR", **options)
+        self._runs = self._data_source.runs()
+
+    def _sharing(self, wanted: Wanted | None) -> dict[str, Any]:
+        """The options that pick this rank's events by the index, so that it reads no others."""
+        rank, size = (0, 1) if self._engine else (self._world.rank, self._world.size)
+        numbers, since = count(), self._survey.recent_from
+
+        def chosen(index_run: Any) -> Iterator[Any]:
+            # psana calls this anew for each piece of the index, so the counter lives outside.
+            for event in index_run.events():
+                time = event.timestamp
+                if time >= since and (wanted is None or wanted(time, time)) and next(numbers) % size == rank:
+                    yield event
+
+        limited = self.fault or self._request.max_shots
+        options: dict[str, Any] = {"max_events": (self.count or 0) if limited else 0, "live": self.live}
+        if self.live:
+            os.environ["PS_R_MAX_RETRIES"] = str(LIVE_PAUSE_SECONDS)
+        if self._engine:
+            os.environ["PS_SRV_NODES"] = "0"  # no rank is needed for psana's small-data writer
+            options["batch_size"] = ENGINE_BATCH_EVENTS
+        return options | ({"smd_callback": chosen} if wanted or since or size > 1 else {})
+
+    def _make_reader(self) -> EventReader:
+        if self._run is None:
+            raise InputError(f"{self.name} holds no run")
+        # psana keeps one object for each detector name, which an earlier run may have given another type.
+        self._psana.detector.detector_impl.DetectorImpl._registry.clear()
+        return EventReader(Psana2Daq(self._run), self._request)
+
+    def _wanted_streams(self, indexes: list[Path]) -> list[Path]:
+        """A run's other streams can hold far more bytes than ours."""
+        held = {}
+        for index in indexes:
+            with index.open("rb") as file:
+                held[index] = set(vars(self._psana.dgram.Dgram(file_descriptor=file.fileno()).software))
+        wanted = wanted_detectors(self._request)
+        cameras = wanted_detectors(Request(frames_only=True, use=self._request.use)) - {"epics"}
+        if not any(cameras & names for names in held.values()):
+            return indexes  # so that the error can list every detector
+        return [index for index in indexes if wanted & held[index]]
