@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import femtopixar_psana as fp
-from femtopixar_psana.sources.psana2.compat import import_psana, numpy_1_types
+from femtopixar_psana.sources.compat import import_psana, numpy_1_types
 
 
 class PsanaXtcav:

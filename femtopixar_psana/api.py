@@ -44,9 +44,7 @@ def retarget(
     model: Model, lasing: Iterable[Shot], settings: TrainSettings | None = None, progress: Progress = silent
 ) -> Model:
     """The same network, with pulse positions and shapes learned from another lasing run."""
-    return retarget_model(
-        model, collect(lasing, model.dark), settings or TrainSettings(pulses=model.pulses), progress
-    )
+    return retarget_model(model, collect(lasing, model.dark), settings or TrainSettings(), progress)
 
 
 def analyze(shots: Iterable[Shot], model: Model, dark: Dark | None = None) -> np.ndarray:

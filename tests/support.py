@@ -73,7 +73,7 @@ def read_result(path):
 
 
 def assert_same_rows(result, rows):
-    for name in ("timestamp", "status", "pulse_count"):
+    for name in ("timestamp", "status", "step", "pulse_count"):
         np.testing.assert_array_equal(result[name], rows[name])
     for name in ("pulse_energy_uj", "pulse_time_fs", "power_gw", "gem_uj"):
         np.testing.assert_allclose(result[name], rows[name], atol=2e-3)

@@ -106,14 +106,32 @@ def test_error_bars_widen_with_a_shots_own_noise(model, rows):
 
 
 @pytest.mark.parametrize(
-    "change", [{"length_fs": 170}, {"chirp_mev": 45}, {"microbunching_mev": 1.2, "pulse_uj": 5}], ids=str
+    ("change", "share", "status"),
+    [
+        ({"length_fs": 170}, 0.9, fp.Status.UNFAMILIAR_BUNCH),
+        ({"chirp_mev": 45}, 0.9, fp.Status.UNFAMILIAR_BUNCH),
+        ({"microbunching_mev": 1.2, "pulse_uj": 5}, 0.9, None),
+        ({"slots_fs": (-35.0, 12.0), "pulse_uj": 60}, 0.85, fp.Status.UNMASKED_LASING),
+        ({"slots_fs": (-8.0, 12.0, 35.0), "pulse_uj": 60}, 0.85, fp.Status.UNMASKED_LASING),
+        ({"slots_fs": (0.0,), "pulse_fwhm_fs": 70, "pulse_uj": 600}, 0.85, None),
+    ],
+    ids=["length", "chirp", "microbunching", "moved foil", "third pulse", "whole bunch"],
 )
-def test_a_bunch_unlike_the_training_set_is_flagged(model, change):
-    rows = fp.analyze(shots_of(60, seed=8, **change)[0], model)
+def test_shots_that_a_model_cannot_vouch_for_are_flagged(model, change, share, status):
+    rows = fp.Analyzer(model).analyze(shots_of(60, seed=8, **change)[0])
     flagged = rows[rows["status"] != 0]
-    assert len(flagged) >= 0.9 * len(rows)
+    assert len(flagged) >= share * len(rows)
+    assert status is None or np.mean(flagged["status"] == status) > 0.9
     assert np.isnan(flagged["pulse_energy_uj"]).all() and np.isnan(flagged["power_gw"]).all()
     assert np.isfinite(flagged["gem_uj"]).all()
+
+
+@pytest.mark.parametrize("slots_fs", [(2.0, 22.0), (0.0, 4.0)], ids=["foil moved by 10 fs", "delay of 4 fs"])
+def test_after_a_small_change_rows_are_right_or_flagged(model, slots_fs):
+    shots, energy_uj, _ = shots_of(400, seed=8, slots_fs=slots_fs)
+    rows = fp.Analyzer(model).analyze(shots)[200:]
+    wrong = np.abs(rows["pulse_energy_uj"] - energy_uj[200:]) > 3 * rows["pulse_energy_err_uj"]
+    assert wrong.any(1).mean() <= 0.04
 
 
 @pytest.mark.parametrize(

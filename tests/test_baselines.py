@@ -206,3 +206,16 @@ def test_compare_gives_each_benchmark_for_each_method(model_file, model, off_sho
     fp.save_model(replace(model, info=model.info | {"source_files": ["off.h5"]}), tmp_path / "seen.h5")
     with pytest.raises(fp.InputError, match="--test"):
         command("compare", off, "--lasing", on, "--model", tmp_path / "seen.h5", "-o", tmp_path / "other")
+
+
+def test_the_two_pulse_fit_costs_a_whole_bunch_shot_neither_profile_nor_total(dark):
+    off = shots_of(320, seed=2, lasing=False, **WHOLE_BUNCH)[0]
+    shots, energy_uj, _ = shots_of(100, seed=4, **WHOLE_BUNCH)
+    model = fp.train(off, dark, settings=replace(CLASSICAL, groups=100))
+    rows = fp.analyze(shots, model)
+    good, strongest = rows["status"] == 0, np.argsort(energy_uj[:, 0])[-25:]
+    assert good.mean() >= 0.97 and good[strongest].mean() > 0.95
+    assert rows["pulse_energy_uj"].shape == (100, 2)
+    assert rms((rows["total_energy_uj"] - energy_uj[:, 0])[good]) < 0.35 * 500
+    integral_uj = rows["power_gw"][good].sum(1) * np.diff(model.time_fs)[0]
+    assert integral_uj == pytest.approx(rows["total_energy_uj"][good], abs=0.01)

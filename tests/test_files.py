@@ -63,10 +63,7 @@ def test_any_model_goes_into_any_group_as_documented_datasets_with_checksums(pat
         write_model(model, group := file.create_group("steps/3/model"))
         for name in names_in(group):
             assert group[name].fletcher32 and group[name].attrs["units"]
-            assert (
-                f"`{name.partition('weights/')[0] + 'weights/' if 'weights/' in name else name.split('/')[-1]}"
-                in manual
-            )
+            assert f"`{'network/weights/' if 'weights/' in name else name.split('/')[-1]}`" in manual
         assert json.loads(group["info"][0]) == model.info
         assert np.array_equal(group["mean_bunch/time_fs"], model.time_fs)
         again = read_model(group)

@@ -79,7 +79,8 @@ def test_simulate_dark_and_train_agree_between_rank_counts(tmp_path):
         models.append(fp.load_model(model))
     # With a file as its first source, a job does without psana's engine; no shot may be read twice.
     mixed = run_paths(tmp_path, "simulated", 2)[0], run + "2", "--dark", dark, "--min-shots", 999
-    assert "140 usable" in refusal("train", *mixed, "-o", tmp_path / "mixed.h5", ranks=4)
+    message = refusal("train", *mixed, "-o", tmp_path / "mixed.h5", ranks=4)
+    assert "70 usable" in message and "(left out: 70 repeated_frame)" in message
     assert np.array_equal(models[0].dark.counts, models[1].dark.counts)
     assert models[0].dark.simulated and models[0].info["simulated"]
     first, second = (fp.analyze(fp.read_shots(run + "3"), model) for model in models)

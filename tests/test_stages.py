@@ -66,6 +66,7 @@ def test_nothing_under_a_mask_leaks_into_the_reference(model, moments):
         losses_uj.append((deviations - reference)[:, 1].sum(1))
     found = (losses_uj[1] - losses_uj[0]) / (5 * moments[:, 0, 75:85].sum(1))
     assert abs(found.mean() - 1) < 0.002 and found.std() < 0.005
+    assert (found - 1).abs().max() < 0.005
 
 
 def test_the_search_finds_what_a_full_fit_at_every_placement_finds(estimator, deviations):

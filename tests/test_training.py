@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import count, islice
 
 import numpy as np
 import pytest
@@ -87,25 +88,72 @@ def test_a_handful_of_shots_gives_a_model_with_wide_error_bars(dark, off_shots, 
     assert sigma.mean() > 1.5 * np.nanmean(rows["pulse_energy_err_uj"])
 
 
-@pytest.mark.parametrize(("seed", "most_share"), [(8, 0.06), (16, 0.09), (22, 0.12)])
-def test_four_shots_suffice_where_kinks_slide_along_the_bunch(seed, most_share):
-    linac = draw_linac(seed)
-    off, (shots, truths) = [shot for shot, _ in track(linac, 4, 1, lasing=False)], zip(*track(linac, 40, 2))
-    mask_fs = 3 * linac.pulse_fwhm * linac.length_fs
-    rows = fp.analyze(shots, fp.train(off, settings=fp.TrainSettings(pulses=1, mask_fs=mask_fs, min_shots=3)))
-    error = errors_of(rows, [truth.energy_uj for truth in truths], kept=0.95)
-    assert rms(error) < most_share * linac.pulse_uj
-    assert np.mean(np.abs(error) < 2 * rows["pulse_energy_err_uj"][rows["status"] == 0]) > 0.85
+@pytest.fixture(scope="module")
+def four_shot_errors():
+    """Errors (linacs, shots) in mean pulses and in sigmas, for the first eight linacs with one pulse."""
+    errors = []
+    for linac in islice((each for each in map(draw_linac, count()) if len(each.places) == 1), 8):
+        off = [shot for shot, _ in track(linac, 4, 1, lasing=False)]
+        shots, truths = zip(*track(linac, 40, 2))
+        settings = fp.TrainSettings(pulses=1, mask_fs=3 * linac.pulse_fwhm * linac.length_fs, min_shots=3)
+        rows = fp.analyze(shots, fp.train(off, settings=settings))
+        error_uj = rows["pulse_energy_uj"] - [truth.energy_uj for truth in truths]
+        errors.append((error_uj / linac.pulse_uj, error_uj / rows["pulse_energy_err_uj"]))
+    return np.array(errors)[..., 0].swapaxes(0, 1)
 
 
-def test_copies_of_one_frame_still_give_a_model(dark, off_shots, scored):
-    model = fp.train(off_shots[:1] * 4, dark, settings=fp.TrainSettings(min_shots=3))
-    rows = fp.analyze(scored[0][:40], model)
-    good = rows["status"] == 0
-    assert (
-        np.abs(rows["pulse_energy_uj"] - scored[1][:40])[good] < 5 * rows["pulse_energy_err_uj"][good]
-    ).all()
-    assert model.inpainter.precision.isfinite().all()
+@pytest.mark.slow
+def test_four_shots_suffice_on_most_bunches_whose_kinks_slide(four_shot_errors):
+    shares, sigmas = four_shot_errors
+    print(np.isfinite(shares).mean(1), np.sqrt(np.nanmean(shares**2, axis=1)), np.mean(np.abs(sigmas) > 3))
+    assert np.isfinite(shares).mean() >= 0.9
+    assert np.median(np.sqrt(np.nanmean(shares**2, axis=1))) < 0.1
+    assert np.mean(np.abs(sigmas[np.isfinite(sigmas)]) < 2) > 0.85
+
+
+@pytest.mark.slow
+def test_four_shots_suffice_on_every_such_bunch(four_shot_errors):
+    shares, sigmas = four_shot_errors
+    assert np.isfinite(shares).mean(1).min() >= 0.9
+    assert np.sqrt(np.nanmean(shares**2, axis=1)).max() < 0.12
+    assert np.mean(np.abs(sigmas[np.isfinite(sigmas)]) > 3) < 0.02
+
+
+def test_copies_of_one_frame_are_one_shot(dark, off_shots):
+    settings = fp.TrainSettings(min_shots=3)
+    copies = [replace(off_shots[0], timestamp=number, charge_pc=250 + number) for number in range(4)]
+    with pytest.raises(fp.InputError, match=r"^1 usable.*3 repeated_frame.*copies of one frame are one shot"):
+        fp.train(copies, dark, settings=settings)
+    info = fp.train(off_shots[:5] * 2, dark, settings=settings).info
+    assert (info["training_shots"], info["left_out"]) == (5, {"repeated_frame": 5})
+
+
+def test_retarget_keeps_the_pulse_count_unless_the_settings_name_it(dark, off_shots):
+    lasing = shots_of(40, seed=3, slots_fs=(12.0,), pulse_uj=80)[0]
+    model = fp.train(off_shots[:60], dark, settings=replace(QUICK, pulses=1, min_shots=50))
+    aimed = fp.retarget(model, lasing, fp.TrainSettings(mask_fs=18))
+    assert (aimed.pulses, aimed.info["settings"]["pulses"]) == (1, 1)
+    assert aimed.mask_fs == pytest.approx(18, abs=0.5)
+
+
+def test_numpy_values_in_the_settings_can_be_saved(dark, off_shots, tmp_path):
+    values = {"pulses": np.int64(1), "mask_fs": np.float32(16), "window_fs": np.array([-20, 25])}
+    settings = fp.TrainSettings(min_shots=np.int32(3), axis_fs=(np.float32(-90), 90), **values)
+    fp.save_model(fp.train(off_shots[:9], dark, settings=settings), tmp_path / "model.h5")
+    stored = fp.load_model(tmp_path / "model.h5").info["settings"]
+    assert [stored[name] for name in (*values, "axis_fs")] == [1, 16, [-20, 25], [-90, 90]]
+
+
+def test_the_total_is_no_surer_than_a_pulse_that_lies_apart_from_the_other(dark, off_shots):
+    model = fp.train(off_shots[:320], dark, settings=QUICK)
+    rows = fp.analyze(shots_of(200, seed=4, pulse_uj=15)[0], model)
+    good = rows[rows["status"] == 0]
+    assert len(good) >= 0.97 * len(rows)
+    assert (good["total_energy_err_uj"] > 0.95 * good["pulse_energy_err_uj"].max(1)).all()
+    # One threshold on the written sigma must give every count.
+    sigmas = -np.sort(-good["pulse_energy_uj"] / good["pulse_energy_err_uj"], axis=1)
+    counted = np.arange(2) < good["pulse_count"][:, None]
+    assert sigmas[counted].min() > sigmas[~counted].max() > 2
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """`check`, `show` and `report`."""
 
+import hashlib
+from collections import Counter
 from dataclasses import replace
 
 import h5py
@@ -9,7 +11,7 @@ from support import command, shots_of, write_frames
 from xtc import recorded, with_readings, written
 
 import femtopixar_psana as fp
-from femtopixar_psana.cli import show
+from femtopixar_psana.cli import report, show
 from femtopixar_psana.views.preflight import inspect_run, lag_finding
 from femtopixar_psana.views.shot_picture import draw_shots
 from femtopixar_psana.views.verdict import judge
@@ -178,3 +180,21 @@ def test_the_report_stands_alone_and_keeps_text_as_text(usable, page, model_file
     )
     assert usable or "bad_charge" in page.inner_text("table")
     assert [url for url in page.asked if not url.startswith("data:")] == [page.url] and not page.errors
+
+
+def test_commands_do_their_costly_steps_once(model_file, scored, tmp_path, monkeypatch):
+    calls = Counter()
+
+    def count(holder, name, key=lambda *_: True):
+        function = getattr(holder, name)
+        monkeypatch.setattr(holder, name, lambda *a, **k: calls.update([name] * key(*a)) or function(*a, **k))
+
+    pixels = fp.load_model(model_file).dark.counts.tobytes()
+    count(hashlib, "sha256", lambda data=b"": data == pixels)
+    result = analysed(scored[0][:9], model_file, tmp_path)
+    assert calls["sha256"] == 1
+    count(show, "source_from")
+    count(report, "judge")
+    command("show", tmp_path / "on.h5", "--model", model_file, "--strongest", 1, "-o", tmp_path / "shot.png")
+    command("report", result, "-o", tmp_path / "report.html")
+    assert (calls["source_from"], calls["judge"]) == (1, 1)

@@ -23,10 +23,8 @@ def test_the_demo(tmp_path):
 
 
 def test_the_numpy_example():
-    assert (
-        "median delay, fs: "
-        in succeeded(execute(sys.executable, ROOT / "examples" / "numpy_frames.py")).stdout
-    )
+    said = succeeded(execute(sys.executable, ROOT / "examples" / "numpy_frames.py")).stdout
+    assert float(said.split("median delay, fs: ")[1].split()[0]) == pytest.approx(20, abs=1.5)
 
 
 @pytest.mark.psana
@@ -105,6 +103,8 @@ def test_installed_outside_the_checkout_it_runs_the_main_job(model_file, model, 
         execute("mpirun", "-n", 2, command, "analyze", run, "--model", model_file, "-o", "r.h5", **options)
     )
     assert_same_rows(read_result(tmp_path / "r.h5"), fp.analyze(fp.read_shots(run), model))
+    names = succeeded(execute(python, "-c", "import femtopixar_psana as p; print(*dir(p))", **options))
+    assert {"train", "Analyzer"} <= set(names.stdout.split())
     pages = {
         path.name
         for path in environment.rglob("femtopixar_psana/views/**/*")

@@ -18,6 +18,7 @@ from .reference_picture import draw_reference
 class Reference:
     """A shot's signal region and its lasing-off twin, in counts. `masked` marks columns.
 
+    The pictures are (energies, times), and `masked` is (times).
     The axes ascend, and count from the centre of mass.
     """
 
@@ -39,7 +40,7 @@ class Inspection:
     findings: Findings
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """Current (kA), mean energy (MeV) and variance (MeV^2) along `time_fs`, with lasing and without."""
+        """Current (kA), mean energy (MeV) and variance (MeV^2) as (3, bins), with lasing and without."""
         measured, reference = (each[0].cpu().numpy() for each in self.findings.moments())
         return measured, np.where(self.findings.mask[0].cpu().numpy() > 0, reference, measured)
 

@@ -15,7 +15,9 @@ def draw_reference(
     shift_mev: np.ndarray,
     narrowing: np.ndarray,
 ) -> np.ndarray:
-    """Redraw the `masked` columns of `counts`, whose rows lie at `energy_mev`.
+    """Redraw the `masked` columns of `counts` (rows, columns), whose rows lie at `energy_mev` (rows).
+
+    The other arguments are (columns).
 
     A column keeps its charge. Its mean energy rises by `shift_mev`, and its variance falls by
     `narrowing` (MeV^2). Its shape is blended from the columns on either side of the mask, so

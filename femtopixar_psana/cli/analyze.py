@@ -19,7 +19,7 @@ from ..core.status import ADVICE, Status
 from ..files.model import load_model
 from ..files.output import Output, work_folder
 from ..files.parts import Part, earlier_parts, read_part, write_part
-from ..files.result import Tally, merge_parts
+from ..files.result import Tally, describe_steps, merge_parts
 from ..imaging.dark import Dark
 from ..methods.common.interface import Model
 from ..parallel.devices import choose_device, claim
@@ -30,7 +30,6 @@ from .common import (
     SIMULATED_NOTE,
     choose_dark,
     claimed_output,
-    dark_digest,
     file_digest,
     job_name,
     resolve_folders,
@@ -80,8 +79,10 @@ def run(options: Namespace, world: World) -> None:
         done = world.from_root(lambda: take_up(output))
         began = time.perf_counter()
         outcomes, fault = over_shots(source, world, work, "analysing", counters, done)
+        steps = max(world.share(source.steps), key=len)  # a stream's ranks may stop at different steps
 
         def finish() -> None:
+            about["steps"] = describe_steps(steps)
             parts = earlier + [read_part(path, dtype) for path, _ in outcomes]
             _require_rows(parts, source, fault)
             about.update(ranks=world.size, devices=sorted({kind for _, kind in outcomes}), fault=fault or "")
@@ -140,7 +141,7 @@ def _provenance(options: Namespace, source: Source, model: Model, dark: Dark | N
         "model": model.info,
         "dark_path": str(options.dark.resolve()) if options.dark else "",
         "dark_source": dark.source if dark else "",
-        "dark_sha256": dark_digest(dark),
+        "dark_sha256": dark.sha256 if dark else "",
     }
 
 

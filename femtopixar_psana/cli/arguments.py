@@ -6,7 +6,7 @@ from argparse import ArgumentParser, ArgumentTypeError
 from math import inf
 from pathlib import Path
 
-from ..methods.common.settings import FAST_ROUNDS, GROUPS, PAPER_WIDTH, TrainSettings
+from ..methods.common.settings import FAST_ROUNDS, GROUPS, PAPER_WIDTH, USUAL_PULSES, TrainSettings
 from ..sources.address import FORMS
 
 BY_RUN = "or a folder of files named <first run>-<last run|end>"
@@ -67,7 +67,7 @@ def add_pulses(parser: ArgumentParser, default: str) -> None:
 
 def add_training(parser: ArgumentParser) -> None:
     add_dark(parser, "default: the run's xtcavDark")
-    add_pulses(parser, f"default {TrainSettings.pulses}")
+    add_pulses(parser, f"default {USUAL_PULSES}")
     parser.add_argument(
         "--axis-fs", type=float, nargs=2, metavar=("FIRST", "LAST"), help="ends of the time axis"
     )

@@ -47,10 +47,6 @@ def choose_dark(options: Namespace, sources: Sequence[Source], models_own: Dark 
     return dark
 
 
-def dark_digest(dark: Dark | None) -> str:
-    return hashlib.sha256(dark.counts.tobytes()).hexdigest() if dark else ""
-
-
 def file_digest(path: Path | None) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest() if path else ""
 
@@ -63,7 +59,7 @@ def job_name(options: Namespace, sources: Sequence[Source], dark: Dark | None, *
         [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in source.files]
         for source in sources
     ]
-    reading = options.max_shots, sorted(dict(options.use).items()), dark_digest(dark), dark and dark.origin_px
+    reading = options.max_shots, sorted(dict(options.use).items()), dark and (dark.sha256, dark.origin_px)
     return json.dumps([options.command, __version__, files, reading, *more])
 
 

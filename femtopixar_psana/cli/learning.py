@@ -29,8 +29,8 @@ def given_settings(options: Namespace) -> dict[str, Any]:
     return {name: tuple(v) if isinstance(v, list) else v for name, v in given.items() if v is not None}
 
 
-def settings_from(options: Namespace, **defaults: Any) -> TrainSettings:
-    return TrainSettings(**defaults | given_settings(options))
+def settings_from(options: Namespace) -> TrainSettings:
+    return TrainSettings(**given_settings(options))
 
 
 def training_device(wanted: str, kind: str) -> torch.device:

@@ -21,7 +21,7 @@ def run(options: Namespace, world: World) -> None:
     source = source_from(options.source, options, world, max_shots=options.max_shots or ENOUGH_SHOTS)
     world.together(lambda: resolve_folders(options, [source]))
     earlier = world.together(lambda: retargetable(load_model(options.model)))
-    settings = world.together(lambda: settings_from(options, pulses=earlier.pulses))
+    settings = world.together(lambda: settings_from(options))
     dark = world.from_root(lambda: choose_dark(options, [source], earlier.dark))
     with claimed_output(options, world, [source]) as output:
         lasing = read_sample(source, world, dark, squares=False, progress=show_progress)

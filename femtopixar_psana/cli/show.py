@@ -46,10 +46,7 @@ def _show(options: Namespace) -> None:
     elif options.model is None:
         raise InputError("pass --model, or give a RESULT in place of the SOURCE")
 
-    def opened(**changes: object) -> Source:
-        return source_from(options.source, options, World(), sound_part=True, **changes)
-
-    source = opened()
+    source = source_from(options.source, options, World(), sound_part=True)
     resolve_folders(options, [source])
     model = load_model(options.model)
     analyzer = Analyzer(model, choose_dark(options, [source], model.dark))
@@ -61,10 +58,13 @@ def _show(options: Namespace) -> None:
         elif result:
             shots = _by_timestamp(source, _chosen_rows(options, result))
         else:
-            searched = opened(max_shots=options.max_shots or SEARCHED_SHOTS)
-            rows = analyzer.analyze(show_progress(searched.shots(), "searching", "shot", searched.count))
+            most = options.max_shots or SEARCHED_SHOTS
+            searched = show_progress(
+                islice(source.shots(), most), "searching", "shot", min(most, source.count or most)
+            )
+            rows = analyzer.analyze(searched)
             shots = _by_index(
-                opened(), _ranked(options, {name: rows[name] for name in ("status", "total_energy_uj")})
+                source, _ranked(options, {name: rows[name] for name in ("status", "total_energy_uj")})
             )
         figure = draw_shots(analyzer, shots)
         if source.simulated:

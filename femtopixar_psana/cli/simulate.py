@@ -10,7 +10,7 @@ from ..parallel.world import World
 from ..simulation.beam import Beamline
 from ..simulation.runs import files_of, write_simulated_run
 from ..simulation.setups import SETUPS
-from ..sources.psana2.compat import import_psana
+from ..sources.compat import import_psana
 from .common import SIMULATED_NOTE
 from .console import show_progress
 

@@ -17,6 +17,7 @@ class Column(NamedTuple):
 
 COLUMNS = (
     Column("status", "shot", "1", "0 if the row can be trusted, else a reason", "<i2"),
+    Column("step", "shot", "1", "the scan step, from 0", "<i4"),
     Column("power_gw", "bin", "GW", "best estimate of the X-ray power; 0 outside the masks"),
     Column("power_err_gw", "bin", "GW", "1 sigma of power_gw"),
     Column("s1_power_gw", "bin", "GW", "equation S1 against the lasing-off reference, unsmoothed"),
@@ -37,7 +38,7 @@ COLUMNS = (
     Column("mev_per_px", "shot", "MeV/px", "energy calibration of this shot, along rising row"),
 )
 IDENTITY = ("timestamp", "serial", "fiducials")
-FROM_SHOT = (*IDENTITY, "gem_uj", "charge_pc", "fs_per_px", "mev_per_px")
+FROM_SHOT = (*IDENTITY, "step", "gem_uj", "charge_pc", "fs_per_px", "mev_per_px")
 
 
 def row_dtype(pulses: int, bins: int) -> np.dtype:

@@ -50,7 +50,7 @@ def download(tensors: Mapping[str, Tensor]) -> Callable[[], dict[str, np.ndarray
     """Queue the copies to the host. The call that is returned waits for them, once for all."""
     device = next(iter(tensors.values())).device
     copies = {name: tensor.to("cpu", non_blocking=True) for name, tensor in tensors.items()}
-    copied = torch.cuda.current_stream(device).batch_event() if device.type == "cuda" else None
+    copied = torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
 
     def arrays() -> dict[str, np.ndarray]:
         if copied is not None:

@@ -13,7 +13,7 @@ import h5py
 from .. import __version__
 from ..core.errors import InputError
 
-FORMAT_VERSIONS = {"dark": 1, "model": 3, "result": 1}
+FORMAT_VERSIONS = {"dark": 1, "model": 3, "result": 2}
 KIND, VERSION = "femtopixar_kind", "femtopixar_format"
 
 

@@ -13,11 +13,11 @@ import h5py
 import numpy as np
 
 from ..core.errors import InputError
-from .hdf5 import reading
-from .result import ABOUT, ROWS
+from .hdf5 import VERSION, reading
+from .result import ABOUT, ROWS, describe_steps
 
 TIME_NAMES = "timestamp", "event_time"  # psana2's and psana1's
-JSON_ITEMS = "calibration", "settings", "model", "devices"
+JSON_ITEMS = "calibration", "settings", "model", "devices", "steps"
 ABSENT = -1
 
 
@@ -42,19 +42,23 @@ class Result(Mapping[str, np.ndarray]):
             }
             self.time_fs: np.ndarray = file[ABOUT]["time_fs"][()]
             self.about = {name: _item(name, item) for name, item in file[ABOUT].items() if name != "time_fs"}
+            self._implied: dict[str, np.ndarray] = {}
+            if file.attrs[VERSION] == 1:  # it knew no scans
+                self._implied["step"], self.units["step"] = np.zeros(len(file[time_name]), np.int32), "1"
+                self.about["steps"] = describe_steps({0: {}})
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._cache:
-            place = self._places[name]
-            with reading(self.path, "result") as file:
-                self._cache[name] = self._lined_up(file[place][()])
+            self._cache[name] = self._lined_up(
+                self._implied[name] if name in self._implied else self._read(name)
+            )
         return self._cache[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
+        return iter(self.units)
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self.units)
 
     @property
     def good(self) -> np.ndarray:
@@ -75,6 +79,11 @@ class Result(Mapping[str, np.ndarray]):
         joined._rows = np.where((times[nearest] == theirs) & (counts[nearest] == 1), first[nearest], ABSENT)
         joined._cache, joined.reasons = {"timestamp": theirs}, whole.reasons | {ABSENT: "not_in_result"}
         return joined
+
+    def _read(self, name: str) -> np.ndarray:
+        place = self._places[name]
+        with reading(self.path, "result") as file:
+            return file[place][()]
 
     def _lined_up(self, values: np.ndarray) -> np.ndarray:
         if self._rows is not None:

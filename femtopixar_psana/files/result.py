@@ -1,4 +1,4 @@
-"""Writes the result file: the parts' rows, in order of time."""
+"""Writes the result file: the parts' rows, in order of time. Its schema is `core.columns.COLUMNS`."""
 
 from __future__ import annotations
 
@@ -55,13 +55,18 @@ def merge_parts(
             block = order[first : first + BLOCK_ROWS]
             owners = np.searchsorted(starts, block, side="right") - 1
             rows = np.empty(len(block), dtype)
-            for owner in np.unique(owners):
+            for owner in np.unique(owners).tolist():
                 rows[owners == owner] = parts[owner].rows(dtype, block[owners == owner] - starts[owner])
             for name, dataset in datasets.items():
                 dataset[first : first + len(rows)] = rows[name]
             statuses.update(rows["status"].tolist())
     repeated = int(np.count_nonzero(timestamps[1:] == timestamps[:-1]))
     return Tally(Counter({Status(code): count for code, count in statuses.items()}), repeated)
+
+
+def describe_steps(variables: Mapping[int, Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """The item `steps`, from each step's scan variables."""
+    return [{"step": step, "variables": dict(variables[step])} for step in sorted(variables)]
 
 
 def _create_columns(group: h5py.Group, dtype: np.dtype, rows: int) -> dict[str, h5py.Dataset]:

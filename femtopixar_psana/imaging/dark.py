@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,13 +13,17 @@ from ..core.status import Rejected, Status
 
 @dataclass(frozen=True, eq=False)
 class Dark:
-    """The median of `frames` frames; 0 stands for an unknown count. `origin_px` is as in `Shot`."""
+    """`counts` (rows, columns) is the median of `frames` frames, 0 if unknown. See `Shot.origin_px`."""
 
     counts: np.ndarray
     frames: int
     origin_px: tuple[int, int] | None = None
     source: str = ""
     simulated: bool = False
+
+    @cached_property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.counts.tobytes()).hexdigest()
 
     def under(self, shape: tuple[int, ...], origin_px: tuple[int, int] | None) -> np.ndarray:
         """The part of the dark that lies under a frame."""

@@ -43,12 +43,12 @@ class SliceBatch:
         )
 
     def with_moments(self, mean_mev: Tensor, variance_mev2: Tensor) -> SliceBatch:
-        """The same charge at other energies."""
+        """The same charge at other energies; both are (shots, columns)."""
         powers = torch.stack([torch.ones_like(mean_mev), mean_mev, variance_mev2 + mean_mev**2], dim=1)
         return SliceBatch(self.sums[:, :1] * powers, self.start_fs, self.fs_per_px)
 
     def on_axis(self, time_fs: Tensor) -> Tensor:
-        """The moments in the bins of an even time axis."""
+        """The moments (shots, 3, bins) on an even time axis (bins)."""
         return self._resliced(time_fs[:1, None], (time_fs[1:2] - time_fs[:1])[None], len(time_fs)).moments()
 
     def in_equal_slices(self, count: int) -> SliceBatch:

@@ -1,6 +1,6 @@
 """The signal region: the paper's median filter, at the cost of a few byte additions.
 
-A region is a uint8 image of 0 and 1.
+A region is a uint8 image (rows, columns) of 0 and 1.
 """
 
 from __future__ import annotations

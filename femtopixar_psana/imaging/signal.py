@@ -33,6 +33,7 @@ RIMS: tuple[Any, ...] = np.s_[:2], np.s_[-2:], np.s_[:, :2], np.s_[:, -2:]
 class Signal:
     """A frame's signal region less its background, cropped, with zeros around it.
 
+    `counts` is (rows, columns).
     `corner_px` is where `counts[0, 0]` lies on the frame. `level` is the empty screen's, above the dark.
     """
 
@@ -43,7 +44,7 @@ class Signal:
 
 
 def crop_signal(image: np.ndarray, pedestal: np.ndarray) -> Signal:
-    """Raises `Rejected` unless the frame holds a whole, unsaturated bunch."""
+    """Both are (rows, columns). Raises `Rejected` unless the frame holds a whole, unsaturated bunch."""
     rows, columns = image.shape
     # On a large frame the strided view is most of the cost, which goes by the rows that it touches.
     stride = STRIDE if image.size < LARGE_FRAME_PX else 2 * STRIDE

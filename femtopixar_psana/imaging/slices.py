@@ -19,6 +19,7 @@ AXIS_MARGIN = 1.08
 class Slices:
     """For each camera column, the sums of charge (pC) times energy (MeV) to the powers 0, 1 and 2.
 
+    `sums` is (3, columns).
     Column 0 lies at `start_fs` from the centre of charge. Energy counts from the crop's middle row.
     """
 

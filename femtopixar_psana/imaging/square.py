@@ -18,6 +18,7 @@ MOST_CUT_OFF = 0.005  # of the light, above or below the square
 class Square:
     """The bunch's `light` sums to `TOTAL_LIGHT` whatever the camera's gain. Both axes ascend.
 
+    `light` is (240, 240), and `packed_region` its signal region in bits, (240, 30).
     Column 0 lies at `start_fs` from the centre of charge. `threshold` is that of the signal region.
     """
 

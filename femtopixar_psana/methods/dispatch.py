@@ -54,4 +54,4 @@ def train_model(
             model: Model = train_fast(chosen, lasing, settings, earlier, job)
         else:
             model = _TRAINERS[settings.kind](chosen, lasing, settings, job)
-    return replace(model, info=model.info | {"settings": asdict(settings)})
+    return replace(model, info=model.info | {"settings": asdict(replace(settings, pulses=model.pulses))})

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ..sources.psana2.compat import import_psana
+from ..sources.compat import import_psana
 
 Readings = Mapping[str, Mapping[str, Any]]  # detector, then field
 BUFFER_BYTES = 40 << 20  # psana aborts on a datagram that does not fit
@@ -30,11 +30,12 @@ class Detector:
 
 @dataclass(frozen=True)
 class Event:
-    """`pvs` are changes, which reach EPICS just before the event."""
+    """`pvs` are changes, which reach EPICS just before the event. With `scan` it begins a step."""
 
     timestamp: int
     readings: Readings
     pvs: Mapping[str, float] = field(default_factory=dict)
+    scan: Mapping[str, float | str] | None = None
 
 
 _RUN_INFO = Detector("runinfo", "runinfo", (0, 0, 1), {"expt": (str, 1), "runnum": (np.uint32, 0)}, "runinfo")
@@ -47,6 +48,14 @@ def epics_detector(names: Iterable[str]) -> Detector:
     return Detector("epics", "epics", (2, 0, 0), dict.fromkeys(names, (np.float64, 0)))
 
 
+def scan_detector(variables: Mapping[str, float | str]) -> Detector:
+    """For variables of these names and types."""
+    fields = {
+        name: (str, 1) if isinstance(value, str) else (np.float64, 0) for name, value in variables.items()
+    }
+    return Detector("scan", "scan", (2, 0, 0), fields)
+
+
 def run_paths(folder: Path, experiment: str, run: int, stream: int = 0) -> tuple[Path, Path]:
     """A stream's data file and index."""
     stem = f"{experiment}-r{run:04d}-s{stream:03d}-c000"
@@ -56,7 +65,7 @@ def run_paths(folder: Path, experiment: str, run: int, stream: int = 0) -> tuple
 def write_run(
     folder: Path, experiment: str, run: int, streams: Sequence[Sequence[Detector]], events: Iterable[Event]
 ) -> None:
-    """There must be an event, and each must come at least 2 ns after the last."""
+    """There must be an event, and each must come at least 2 ns after the last, or 6 to begin a step."""
     kinds = import_psana().psexp.TransitionId
     events = iter(events)
     first = next(events)
@@ -76,10 +85,14 @@ def write_run(
                 writer.append(kind, timestamp, readings)
 
         announce(kinds.BeginRun, first.timestamp - 4, {"runinfo": {"expt": experiment, "runnum": run}})
-        announce(kinds.BeginStep, first.timestamp - 3, {})
-        announce(kinds.Enable, first.timestamp - 2, {})
         pvs: dict[str, float] = {}
         for event in chain([first], events):
+            if event is not first and event.scan is not None:
+                announce(kinds.Disable, event.timestamp - 5, {})
+                announce(kinds.EndStep, event.timestamp - 4, {})
+            if event is first or event.scan is not None:
+                announce(kinds.BeginStep, event.timestamp - 3, {"scan": event.scan} if event.scan else {})
+                announce(kinds.Enable, event.timestamp - 2, {})
             if event.pvs:
                 pvs.update(event.pvs)
                 announce(kinds.SlowUpdate, event.timestamp - 1, {"epics": pvs})

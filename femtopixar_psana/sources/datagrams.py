@@ -18,6 +18,7 @@ class Header(NamedTuple):
     timestamp: int
     kind: int
     size: int
+    offset: int
 
 
 def walk(path: Path, layout: tuple[struct.Struct, int] = XTC2) -> Iterator[Header]:
@@ -29,7 +30,7 @@ def walk(path: Path, layout: tuple[struct.Struct, int] = XTC2) -> Iterator[Heade
             size = before_extent + extent
             if not header.size <= size <= left:
                 return
-            yield Header(timestamp, word >> 24 & 0xF, size)
+            yield Header(timestamp, word >> 24 & 0xF, size, file.tell() - header.size)
             file.seek(size - header.size, 1)
             left -= size
 

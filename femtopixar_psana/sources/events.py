@@ -57,6 +57,10 @@ class Daq(ABC):
     def facility_dark(self, camera: str, runs: Sequence[int]) -> Dark | None:
         """The dark that `xtcavDark` made for this run, if there is one."""
 
+    @abstractmethod
+    def step(self) -> int:
+        """The scan step that the loop is at; -1 if unknown."""
+
     def pvs_may_have_changed(self) -> bool:
         """Since the last call."""
         return True
@@ -107,6 +111,7 @@ class EventReader:
             status=status if identity else Status.NO_EVENT_ID,
             serial=timestamp if serial is None else serial,
             fiducials=fiducials,
+            step=self._daq.step(),
         )
 
     def _refresh_pvs(self, event: Any) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.shot import Shot
 from ..files.hdf5 import reading
-from .source import Ranks, Request, Source, Wanted
+from .source import EventIndex, Ranks, Request, Source, Wanted
 
 BEAM_VALUES = ("fs_per_px", "mev_per_px", "charge_pc")
 MIN_SIDE_PX, MAX_SIDE_PX = 16, 8192
@@ -31,8 +31,8 @@ class FrameFile(Source):
             self.needs_dark = not _is_set(file, "dark_subtracted")
             self.simulated = _is_set(file, "simulated")
             self.read_from = {"camera": "/image"}
-            self._values = {"timestamp": np.arange(self._stored)}
-            for name in (*BEAM_VALUES, "gem_uj", "timestamp"):
+            self._values = {"timestamp": np.arange(self._stored), "step": np.zeros(self._stored, int)}
+            for name in (*BEAM_VALUES, "gem_uj", "timestamp", "step"):
                 if name in request.use:
                     self._values[name] = np.broadcast_to(_number(name, request.use[name]), self._stored)
                     self.read_from[name] = request.use[name]
@@ -44,7 +44,13 @@ class FrameFile(Source):
             raise InputError(
                 f"--use {unknown[0]} does not apply to a frame file; {', '.join(BEAM_VALUES)} do"
             )
-        self._values["timestamp"] = self._whole(self._values["timestamp"])
+        self._make_whole("timestamp", -(2**63), 2**63, "below 2**63, such as nanoseconds")
+        self._make_whole("step", 0, 2**31, "from 0")
+        self.steps = {step: {} for step in np.unique(self._values["step"][: self.count]).tolist()}
+
+    def event_index(self) -> EventIndex:
+        timestamps, steps = (self._values[name][: self.count] for name in ("timestamp", "step"))
+        return EventIndex.in_order(timestamps, np.arange(len(steps)), steps)
 
     def shots(self, wanted: Wanted | None = None) -> Iterator[Shot]:
         count = self.count or 0
@@ -77,12 +83,11 @@ class FrameFile(Source):
             )
         return np.broadcast_to(np.ravel(dataset[()]), self._stored)
 
-    def _whole(self, timestamps: np.ndarray) -> np.ndarray:
-        if not np.all((timestamps == np.floor(timestamps)) & (np.abs(timestamps) < 2.0**63)):
-            raise InputError(
-                f"/timestamp in {self.name} must hold whole numbers below 2**63, such as nanoseconds"
-            )
-        return timestamps.astype(np.int64)
+    def _make_whole(self, name: str, least: float, limit: float, rule: str) -> None:
+        values = self._values[name]
+        if not np.all((values == np.floor(values)) & (values >= float(least)) & (values < float(limit))):
+            raise InputError(f"/{name} in {self.name} must hold whole numbers {rule}")
+        self._values[name] = values.astype(np.int64)
 
 
 def _checked_frames(file: h5py.File, path: Path) -> int:

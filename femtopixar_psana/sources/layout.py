@@ -26,7 +26,7 @@ def wanted_detectors(request: Request) -> set[str]:
         for role in roles
         for name in ((request.use[role],) if role in request.use else DETECTOR_NAMES[role])
     }
-    return names | {"epics"} | (set() if request.frames_only else {"timing"})
+    return names | {"epics"} | (set() if request.frames_only else {"timing", "scan"})
 
 
 def choose_layout(

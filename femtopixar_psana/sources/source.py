@@ -5,8 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
 
 from ..core.errors import InputError
 from ..core.shot import Shot
@@ -47,12 +50,31 @@ class Request:
     live: bool = False
 
 
+class EventIndex(NamedTuple):
+    """Each event's `Shot.serial` and `Shot.step`, as int64 arrays (events) in order of time."""
+
+    serials: np.ndarray
+    steps: np.ndarray
+
+    @staticmethod
+    def in_order(timestamps: np.ndarray, serials: np.ndarray, steps: np.ndarray) -> EventIndex:
+        order = np.lexsort((serials, timestamps))
+        return EventIndex(serials[order], steps[order])
+
+
+def plain_variable(value: Any) -> Any:
+    """A scan variable as JSON can hold it."""
+    value = np.asarray(value)
+    return (np.ma.masked_invalid(value) if value.dtype.kind == "f" else value).tolist()
+
+
 class Source(ABC):
     """Opened on all ranks together. Which rank gets which event is the source's business alone."""
 
     name: str
     workers: int  # the ranks that share the events
     read_from: dict[str, str]  # the detector, PV or value behind each quantity
+    steps: dict[int, dict[str, Any]]  # each step's scan variables; of a stream or psana1, those met so far
     count: int | None = None  # the events that all ranks together will get, where known
     files: Sequence[Path] = ()  # none if the events cannot be read again
     runs: Sequence[int] = ()
@@ -66,7 +88,11 @@ class Source(ABC):
 
     @abstractmethod
     def shots(self, wanted: Wanted | None = None) -> Iterator[Shot]:
-        """This rank's share. Every rank must run it to its end, once."""
+        """This rank's share. Every rank must run it to its end. Unless `live`, each call starts over."""
+
+    @abstractmethod
+    def event_index(self) -> EventIndex | None:
+        """Collective, and the same on every rank. It reads no frame, and is None where it would have to."""
 
     def next_run(self) -> bool:
         """Wait for shared memory's next run, which `shots` then gives. False if there can be none."""
@@ -92,7 +118,7 @@ class Source(ABC):
 
 
 class Series(Source):
-    """Several runs, one after the other."""
+    """Several whole runs, one after the other. Steps go on counting."""
 
     def __init__(self, name: str, parts: Sequence[Source]) -> None:
         self.name, self._parts, self.workers = name, parts, parts[0].workers
@@ -107,16 +133,31 @@ class Series(Source):
             serial ^ number << RUN_BITS for number, part in enumerate(parts) for serial in part.repeated
         )
         self.fault = "; ".join(part.fault for part in parts if part.fault) or None
+        self._first_steps = [0, *accumulate(len(part.steps) for part in parts)]
+        self.steps = {
+            first + step: variables
+            for first, part in zip(self._first_steps, parts)
+            for step, variables in part.steps.items()
+        }
         self.simulated = any(part.simulated for part in parts)
 
     def shots(self, wanted: Wanted | None = None) -> Iterator[Shot]:
         for number, part in enumerate(self._parts):
-            yield from _marked(part, number << RUN_BITS, wanted)
+            yield from _marked(part, number << RUN_BITS, self._first_steps[number], wanted)
+
+    def event_index(self) -> EventIndex | None:
+        serials, steps = [], []
+        for number, part in enumerate(self._parts):
+            if (index := part.event_index()) is None:
+                return None
+            serials.append(index.serials ^ number << RUN_BITS)
+            steps.append(index.steps + self._first_steps[number])
+        return EventIndex(np.concatenate(serials), np.concatenate(steps))
 
     def facility_dark(self) -> Dark | None:
         return self._parts[0].facility_dark()
 
 
-def _marked(part: Source, mark: int, wanted: Wanted | None) -> Iterator[Shot]:
+def _marked(part: Source, mark: int, first_step: int, wanted: Wanted | None) -> Iterator[Shot]:
     for shot in part.shots(wanted and (lambda serial, time: wanted(serial ^ mark, time))):
-        yield replace(shot, serial=shot.serial ^ mark)
+        yield replace(shot, serial=shot.serial ^ mark, step=first_step + shot.step)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
 FEWEST_PAIRS = 5
 
@@ -19,14 +20,13 @@ class Line(NamedTuple):
 
 
 def fit_line(x: np.ndarray, y: np.ndarray) -> Line | None:
-    """None if too few pairs are finite, or either side never varies."""
+    """Both are (shots). None if too few pairs are finite, or either side never varies."""
     both = np.isfinite(x) & np.isfinite(y)
     x, y = x[both].astype(float), y[both].astype(float)
     if len(x) < FEWEST_PAIRS or not (np.ptp(x) and np.ptp(y)):
         return None
-    (xx, xy), (_, yy) = np.cov(x, y, bias=True)
-    slope = xy / xx
-    return Line(xy / np.sqrt(xx * yy), slope, y.mean() - slope * x.mean(), np.sqrt(max(yy - slope * xy, 0)))
+    line = stats.linregress(x, y)
+    return Line(line.rvalue, line.slope, line.intercept, float(np.std(y - line.slope * x)))
 
 
 def usual_range(values: np.ndarray) -> tuple[float, float]:

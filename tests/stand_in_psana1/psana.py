@@ -4,6 +4,7 @@ A run's contents come from `runN.pickle` in its folder, which the tests write.
 """
 
 import pickle
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -35,13 +36,33 @@ class DataSource:
             run=self._runs[0], epics=dict(self._runs[0]["pvs"]), calibDir=lambda: str(folder.parent / "calib")
         )
 
-    def events(self):
+    def steps(self):
+        """An event with the key "scan" begins a step."""
         for run in self._runs:
-            for event in run["events"]:
-                if event is None:
-                    raise RuntimeError("XTCReadException")
-                _env.epics.update(event["pvs"])
-                yield _Event(event)
+            events = run["events"]
+            starts = [number for number, event in enumerate(events) if not number or "scan" in (event or ())]
+            for first, end in zip(starts, [*starts[1:], None]):
+                _env.scan = events[first].get("scan")
+                yield SimpleNamespace(events=partial(_events, events[first:end]))
+
+    def events(self):
+        for step in self.steps():
+            yield from step.events()
+
+
+def _events(events):
+    for event in events:
+        if event is None:
+            raise RuntimeError("XTCReadException")
+        _env.epics.update(event["pvs"])
+        yield _Event(event)
+
+
+def _control_data(evt=None):
+    if _env.scan is None:
+        raise AttributeError("'ControlDataDetector' object has no attribute '_type'")
+    pvs = [SimpleNamespace(name=lambda k=k: k, value=lambda v=v: v) for k, v in _env.scan.items()]
+    return SimpleNamespace(pvControls=lambda: pvs)
 
 
 def DetNames(nametype="detectors"):
@@ -53,6 +74,8 @@ def DetNames(nametype="detectors"):
 def Detector(name):
     if _env is None:
         raise RuntimeError("there is no DataSource yet")
+    if name == "ControlData":
+        return _control_data
     if name in _env.epics:
         return lambda evt=None: _env.epics[name]  # of the latest event, whichever is passed
     if name in ("EBeam", "FEEGasDetEnergy"):

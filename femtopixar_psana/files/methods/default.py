@@ -91,7 +91,9 @@ def from_values(values: Values, dark: Dark | None, info: dict[str, Any]) -> Fast
         torch.from_numpy(network["detail_scale"]),
         network_from(lambda: UNet(INPUT_CHANNELS, 2, len(template.time_fs)), network["weights"]),
     )
-    members = {name: torch.from_numpy(prior[name]) if PRIOR[name].shape else prior[name] for name in PRIOR}
+    members: Values = {
+        name: torch.from_numpy(prior[name]) if PRIOR[name].shape else prior[name] for name in PRIOR
+    }
     members["window_fs"] = tuple(prior["window_fs"].tolist())
     members["heat_scatter"] = template.time_fs.new_tensor(prior["heat_scatter"])
     limits = Limits(summary_range, *(values["limits"][name] for name in LIMITS))

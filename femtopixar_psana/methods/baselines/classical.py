@@ -72,7 +72,7 @@ class ClassicalWorker:
 
     def __init__(self, model: ClassicalModel, device: torch.device) -> None:
         self._model, self._device = model, device
-        self._readout = PlainReadout(model.basis, device, by_area=False)
+        self._readout = PlainReadout(model.basis, device, by_area=False, must_resolve=bool(model.mask_bins))
         self._groups = moved(model.groups, device)
         self._shapes = _standardised(self._groups[:, 0])
 
@@ -94,7 +94,7 @@ class ClassicalWorker:
         return found
 
     def compare(self, batch: Sequence[Reduced]) -> tuple[Tensor, Tensor]:
-        """The moments of the shots and of their references, on the model's time axis."""
+        """The moments (shots, 3, bins) of the shots and of their references, on the model's time axis."""
         sliced = slice_batch(batch, self._device).in_equal_slices(SLICES)
         current, energy, _ = sliced.moments().unbind(1)
         pearson = _standardised(current) @ self._shapes.T
@@ -133,7 +133,7 @@ def train_classical(
         summary_range,
         sigma_fs,
         settings.window_fs or (first, last),
-        unit_noise(settings.pulses, off.time_fs),
+        unit_noise(settings.pulse_count, off.time_fs),
     )
     width = round(settings.mask_fs / template.step_fs) if settings.mask_fs else None
     groups = group_shots(off.shots[held:], settings.groups or GROUPS)
@@ -147,7 +147,7 @@ def train_classical(
 
 
 def group_shots(shots: Sequence[Reduced], groups: int) -> Tensor:
-    """Ward's hierarchical clustering of the current, and each group's mean moments."""
+    """Ward's hierarchical clustering of the current, and each group's mean moments: (groups, 3, slices)."""
     from scipy.cluster.hierarchy import fcluster, linkage
 
     sliced: list[SliceBatch] = [slice_batch(chunk, CPU).in_equal_slices(SLICES) for chunk in chunks(shots)]
@@ -165,7 +165,7 @@ def group_shots(shots: Sequence[Reduced], groups: int) -> Tensor:
 
 
 def _standardised(profiles: Tensor) -> Tensor:
-    """So that the product of two is their Pearson correlation."""
+    """So that the product of two rows of (shots, slices) is their Pearson correlation."""
     return torch.nn.functional.normalize(profiles - profiles.mean(1, keepdim=True), dim=1)
 
 

@@ -100,7 +100,10 @@ def chebyshev_terms(time_fs: Tensor, lit: Tensor) -> Tensor:
 
 
 def regress(terms: Tensor, values: Tensor, used: Tensor) -> Tensor:
-    """Coefficients for each choice of bins (shots, choices, bins), to the highest degree that converges."""
+    """Coefficients (shots, choices, degrees), to the highest degree that converges.
+
+    `terms` is (shots, bins, degrees), `values` (shots, bins), and `used` (shots, choices, bins).
+    """
     count = terms.shape[2]
     gram = (used @ (terms[..., None] * terms[:, :, None]).flatten(2)).unflatten(2, (count, count))
     root = cholesky_ex(gram + 1e-11 * torch.eye(count).to(gram)).L
@@ -121,13 +124,13 @@ def train_polynomial(
     masks = find_masks(template, template.deviations(off.moments), on, settings, job.progress)
     # Wherever the first masks fall, there must be room for the last.
     first, last = masks.window_fs
-    lacking_fs = (2 * (settings.pulses - 1) * masks.bins + 2) * template.step_fs - (last - first)
+    lacking_fs = (2 * (settings.pulse_count - 1) * masks.bins + 2) * template.step_fs - (last - first)
     if lacking_fs > 0 and settings.window_fs:
         raise InputError(
-            f"--window-fs must be {lacking_fs:.1f} fs wider to hold {settings.pulses} masks apart"
+            f"--window-fs must be {lacking_fs:.1f} fs wider to hold {settings.pulse_count} masks apart"
         )
     window_fs = first - max(lacking_fs, 0) / 2, last + max(lacking_fs, 0) / 2
     basis = Basis(
-        template, summary_range, masks.sigma_fs, window_fs, unit_noise(settings.pulses, off.time_fs)
+        template, summary_range, masks.sigma_fs, window_fs, unit_noise(settings.pulse_count, off.time_fs)
     )
     return with_noise(PolynomialModel(None, off.info(held), basis, masks.bins), off.shots[:held], job)

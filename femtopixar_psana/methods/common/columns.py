@@ -12,13 +12,16 @@ FALSE_ALARM_RATE = 0.01
 
 
 def nearest_pulse_sums(power_gw: Tensor, time_fs: Tensor, step_fs: float, pulse_fs: Tensor) -> Tensor:
-    """A profile's energy, shared out so that each bin goes to the nearest of the pulses (shots, pulses)."""
+    """The energy of profiles (shots, bins), with each bin given to the nearest pulse (shots, pulses)."""
     nearest = (time_fs - pulse_fs[..., None]).abs().min(1).indices  # argmin is far slower
     return torch.zeros_like(pulse_fs).scatter_add(1, nearest, power_gw) * step_fs
 
 
 def pulse_columns(per_pulse: dict[str, Tensor], covariance: Tensor) -> dict[str, Tensor]:
-    """The pulses in order of time, their sum, and the second against the first."""
+    """The pulses in order of time, their sum, and the second against the first.
+
+    Each of `per_pulse` is (shots, pulses), and the energies' `covariance` is (shots, pulses, pulses).
+    """
     order = per_pulse["pulse_time_fs"].argsort(dim=1)
     columns = {name: values.gather(1, order) for name, values in per_pulse.items()}
     columns["total_energy_uj"] = columns["pulse_energy_uj"].sum(1)
@@ -38,13 +41,19 @@ def pulse_columns(per_pulse: dict[str, Tensor], covariance: Tensor) -> dict[str,
     }
 
 
-def with_status(columns: dict[str, Tensor], status: Tensor, detection_sigmas: float) -> dict[str, Tensor]:
-    """Add the reasons that the numbers themselves give to the method's own."""
+def with_status(
+    columns: dict[str, Tensor], status: Tensor, detection_sigmas: float, must_resolve: bool = True
+) -> dict[str, Tensor]:
+    """Add the pulse count, and to the method's `status` (shots) the reasons that the numbers give.
+
+    Without `must_resolve`, the profile and the total do not hang on telling the pulses apart.
+    """
     widths_fs = columns["pulse_fwhm_fs"]
     gaps_fs = columns["pulse_time_fs"].diff(dim=1)
     merged = (gaps_fs < RESOLVED_FWHMS / 2 * (widths_fs[:, 1:] + widths_fs[:, :-1])).any(1)
     lases = columns["total_energy_uj"] > detection_sigmas * columns["total_energy_err_uj"]
-    status = torch.where((status == Status.OK) & merged & lases, Status.PULSES_UNRESOLVED, status)
+    if must_resolve:
+        status = torch.where((status == Status.OK) & merged & lases, Status.PULSES_UNRESOLVED, status)
     names = (
         "pulse_energy_uj",
         "pulse_energy_err_uj",
@@ -54,10 +63,15 @@ def with_status(columns: dict[str, Tensor], status: Tensor, detection_sigmas: fl
         "s1_power_gw",
     )
     finite = torch.cat([columns[name] for name in names], dim=1).float().isfinite().all(1)
-    return columns | {"status": torch.where(finite | (status != Status.OK), status, Status.FIT_FAILED)}
+    return columns | {
+        "status": torch.where(finite | (status != Status.OK), status, Status.FIT_FAILED),
+        "pulse_count": (columns["pulse_energy_uj"] > detection_sigmas * columns["pulse_energy_err_uj"]).sum(
+            1
+        ),
+    }
 
 
 def detection_threshold(held_significance: Tensor, inflation: float) -> float:
-    """The energy, in sigmas, that lasing-off shots pass at the false-alarm rate."""
+    """The energy, in sigmas, that lasing-off pulses (shots, pulses) pass at the false-alarm rate."""
     enough = held_significance.numel() * FALSE_ALARM_RATE >= 2
     return max(float(held_significance.quantile(1 - FALSE_ALARM_RATE)) if enough else 3.5 * inflation, 2.33)

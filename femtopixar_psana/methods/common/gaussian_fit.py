@@ -48,7 +48,7 @@ class GaussianFit:
         self.shapes = torch.nn.functional.normalize(unit_pulse(time_fs, *self.grid.T), dim=1)
 
     def guess(self, profile: Tensor) -> tuple[Tensor, Tensor]:
-        """Times and sigmas (shots, pulses): the Gaussian that explains most, then most of the rest."""
+        """Times and sigmas (shots, pulses) in profiles (shots, bins): the best Gaussian, then the next."""
         chosen = []
         for _ in range(self.pulses):
             height, best = (profile @ self.shapes.T).max(1)

@@ -29,7 +29,7 @@ def mask_bins(centres_fs: Tensor, time_fs: Tensor, width_bins: int) -> Tensor:
 
 
 def as_mask(masked_bins: Tensor, time_fs: Tensor) -> Tensor:
-    """(shots, bins): 1 in the masked bins, and 0 elsewhere."""
+    """(shots, bins): 1 in the `masked_bins` (shots, count), and 0 elsewhere."""
     return time_fs.new_zeros(len(masked_bins), len(time_fs)).scatter(1, masked_bins, 1.0)
 
 
@@ -41,13 +41,13 @@ def check_masks(template: Template, settings: TrainSettings) -> None:
             f"{template.time_fs[0]:.1f} to {template.time_fs[-1]:.1f} fs from the centre of charge"
         )
     least_fs = MIN_MASK_BINS * template.step_fs
-    if last - first < settings.pulses * least_fs or (settings.mask_fs or least_fs) < least_fs:
+    if last - first < settings.pulse_count * least_fs or (settings.mask_fs or least_fs) < least_fs:
         raise InputError(
             f"a mask must span {MIN_MASK_BINS} steps of the time axis ({least_fs:.3g} fs), and the search "
             f"window ({last - first:.3g} fs) as much for each pulse; widen --mask-fs or --window-fs"
         )
-    if settings.pulses * (settings.mask_fs or 0) > template.core_fs[1] - template.core_fs[0]:
+    if settings.pulse_count * (settings.mask_fs or 0) > template.core_fs[1] - template.core_fs[0]:
         raise InputError(
-            f"{settings.pulses} masks of {settings.mask_fs:g} fs would cover the whole bunch; "
+            f"{settings.pulse_count} masks of {settings.mask_fs:g} fs would cover the whole bunch; "
             "lower --mask-fs or --pulses"
         )

@@ -117,10 +117,12 @@ def best_apart(energy_uj: Tensor, width: int, count: int) -> Tensor:
 class PlainReadout:
     """With `by_area` a pulse's energy is its Gaussian's, as in the paper; else its share of the profile."""
 
-    def __init__(self, basis: Basis, device: torch.device, by_area: bool = True) -> None:
+    def __init__(
+        self, basis: Basis, device: torch.device, by_area: bool = True, must_resolve: bool = True
+    ) -> None:
         fit = GaussianFit(basis.template, len(basis.noise.energy_covariance), basis.sigma_fs, basis.window_fs)
         self.basis, self.fit, self._by_area = moved(basis, device), moved(fit, device), by_area
-        self.time_fs = self.basis.template.time_fs
+        self.time_fs, self._must_resolve = self.basis.template.time_fs, must_resolve
 
     def __call__(
         self,
@@ -130,7 +132,10 @@ class PlainReadout:
         start_fs: Tensor | None,
         rescale: Callable[[Tensor], Tensor] | None = None,
     ) -> Findings:
-        """Fits start at `start_fs`, or else by the profile. `rescale` turns S1 into the best estimate."""
+        """Fits start at `start_fs`, or else by the profile. `rescale` turns S1 into the best estimate.
+
+        The moments are (shots, 3, bins), `mask` is (shots, bins) and `start_fs` (shots, pulses).
+        """
         template, noise = self.basis.template, self.basis.noise
         s1_power_gw = lasing_between(measured, reference)[:, LOSS] * mask
         power_gw = rescale(s1_power_gw) if rescale else s1_power_gw
@@ -152,10 +157,11 @@ class PlainReadout:
             "power_gw": power_gw,
             "power_err_gw": noise.power_gw * mask,
             "s1_power_gw": s1_power_gw,
-            "pulse_count": (energy_uj > noise.detection_sigmas * error_uj).sum(1),
         }
         familiar = self.basis.summary_range.familiar_current(template, template.deviations(measured))
         status = torch.where(familiar, Status.OK, Status.UNFAMILIAR_BUNCH)
         return Findings(
-            with_status(columns, status, noise.detection_sigmas), mask, lambda: (measured, reference)
+            with_status(columns, status, noise.detection_sigmas, self._must_resolve),
+            mask,
+            lambda: (measured, reference),
         )

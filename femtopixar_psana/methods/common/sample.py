@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
 import numpy as np
@@ -28,6 +29,7 @@ class Reduced:
     gem_uj: float
     order: tuple[int, int]  # timestamp and serial
     square: Square | None = None
+    digest: bytes = b""  # of a training shot's pixels, which tells copies of one frame
 
 
 @dataclass
@@ -52,7 +54,9 @@ def collect(shots: Iterable[Shot], dark: Dark | None, squares: bool = False) -> 
     sample = Sample()
     for shot in shots:
         try:
-            sample.shots.append(reduce_bunch(find_bunch(shot, dark), squares))
+            bunch = find_bunch(shot, dark)
+            digest = hashlib.sha256(bunch.signal.counts.tobytes()).digest()
+            sample.shots.append(replace(reduce_bunch(bunch, squares), digest=digest))
         except Rejected as rejected:
             sample.left_out[rejected.status.label] += 1
     return sample
@@ -77,6 +81,7 @@ def chunks(shots: Sequence[Reduced], size: int = CHUNK_SHOTS) -> list[Sequence[R
 
 
 def moments_of(shots: Sequence[Reduced], time_fs: np.ndarray | Tensor) -> Tensor:
+    """(shots, 3, bins) on the axis (bins); see `SliceBatch.moments`."""
     axis = torch.as_tensor(time_fs)
     return torch.cat([slice_batch(chunk, axis.device).on_axis(axis) for chunk in chunks(shots)])
 

@@ -34,7 +34,7 @@ PulseScorer = Callable[[Template, Tensor, Tensor], Tensor]
 
 @dataclass(frozen=True, eq=False)
 class LasingOff:
-    """The shots chosen for training, in a seeded random order, and their moments on one time axis."""
+    """The shots chosen for training, in a seeded random order, and their moments (shots, 3, bins)."""
 
     shots: list[Reduced]
     moments: Tensor
@@ -54,7 +54,7 @@ def choose_lasing_off(
     off: Sample, lasing: Sample | None, settings: TrainSettings, score_pulses: PulseScorer
 ) -> LasingOff:
     """It draws on torch's random state."""
-    sample = _by_gas_monitor(off, lasing, settings.max_gem_uj)
+    sample = _without_copies(_by_gas_monitor(off, lasing, settings.max_gem_uj))
     _require(len(sample.shots), sample.left_out, settings)
     axis = choose_time_axis([shot.slices for shot in sample.shots], settings.step_fs, settings.axis_fs)
     moments, time_fs = moments_of(sample.shots, axis), torch.from_numpy(axis)
@@ -68,7 +68,7 @@ def choose_lasing_off(
 def choose_lasing(
     lasing: Sample, template: Template, summary_range: SummaryRange
 ) -> tuple[list[Reduced], Tensor]:
-    """Shots from all along the run whose current is like the training set's, and their deviations."""
+    """Shots from all along the run whose current is familiar, and their deviations (shots, 3, bins)."""
     if not lasing.shots:
         raise InputError(f"the lasing run has no usable shot (left out: {by_reason(lasing.left_out)})")
     shots = subsample(lasing.shots, MOST_LASING_SHOTS)
@@ -87,12 +87,20 @@ def _require(count: int, left_out: Counter[str], settings: TrainSettings) -> Non
         remedy = "take more shots, or lower --min-shots"
         if left_out["lasing_by_gas_monitor"] > count:
             remedy = "train on a lasing-off run, or raise --max-gem-uj if the gas monitor has an offset"
+        elif left_out["repeated_frame"] >= count > 0:
+            remedy = "copies of one frame are one shot, so take more frames"
         elif left_out[Status.DARK_MISMATCH.label] > count:
             remedy = ADVICE[Status.DARK_MISMATCH]
         raise InputError(
             f"{count} usable lasing-off shots, and {settings.min_shots} are needed "
             f"(left out: {by_reason(left_out)}); {remedy}"
         )
+
+
+def _without_copies(sample: Sample) -> Sample:
+    """They would make the bunch seem steadier than it is."""
+    distinct = list({shot.digest: shot for shot in sample.shots}.values())
+    return Sample(distinct, sample.left_out + Counter(repeated_frame=len(sample.shots) - len(distinct)))
 
 
 def _by_gas_monitor(off: Sample, lasing: Sample | None, max_gem_uj: float) -> Sample:
@@ -106,7 +114,7 @@ def _by_gas_monitor(off: Sample, lasing: Sample | None, max_gem_uj: float) -> Sa
 
 
 def _ordinary(moments: Tensor, time_fs: Tensor, score_pulses: PulseScorer) -> Tensor:
-    """Which shots neither stand out in their summary nor show a pulse. It needs no gas monitor.
+    """Which of the moments (shots, 3, bins) have a usual summary and no pulse. It needs no gas monitor.
 
     Lasing shots widen the noise model and so hide among the rest; each pass uncovers weaker ones.
     """

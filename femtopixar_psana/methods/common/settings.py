@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from math import inf
+from typing import Any
 
 from ...core.errors import InputError
 
-MAX_PULSES = 4
+USUAL_PULSES, MAX_PULSES = 2, 4
 FEWEST_SHOTS = 3
 METHODS, PRESETS, EQUATIONS = ("unet", "classical", "polynomial"), ("fast", "paper"), ("s1", "s2")
 KINDS = (*PRESETS, *METHODS[1:])
@@ -28,7 +29,7 @@ _ONLY_FOR = {
 class TrainSettings:
     """None leaves the choice to the data or the method. The names are those of `train`'s options."""
 
-    pulses: int = 2
+    pulses: int | None = None
     mask_fs: float | None = None
     window_fs: tuple[float, float] | None = None
     axis_fs: tuple[float, float] | None = None
@@ -46,9 +47,11 @@ class TrainSettings:
     scale_to_gem: bool = False
 
     def __post_init__(self) -> None:
+        for field in fields(self):
+            object.__setattr__(self, field.name, _plain(getattr(self, field.name)))
         most_pulses = 2 if self.kind == "paper" else MAX_PULSES
         rules = {
-            "pulses": (1 <= self.pulses <= most_pulses, f"from 1 to {most_pulses}"),
+            "pulses": (1 <= self.pulse_count <= most_pulses, f"from 1 to {most_pulses}"),
             "mask_fs": (self.mask_fs is None or 0 < self.mask_fs < inf, "a positive number"),
             "window_fs": (_ascends(self.window_fs), "two times, the earlier first"),
             "axis_fs": (_ascends(self.axis_fs), "two times, the earlier first"),
@@ -80,6 +83,10 @@ class TrainSettings:
                 )
 
     @property
+    def pulse_count(self) -> int:
+        return USUAL_PULSES if self.pulses is None else self.pulses
+
+    @property
     def kind(self) -> str:
         return self.preset if self.method == "unet" else self.method
 
@@ -89,6 +96,12 @@ class TrainSettings:
         chosen: dict = {name: value for name, value in options.items() if kind in _ONLY_FOR.get(name, KINDS)}
         chosen["preset" if kind in PRESETS else "method"] = kind
         return TrainSettings(**chosen)
+
+
+def _plain(value: Any) -> Any:
+    """Python's own numbers in place of numpy's, which JSON cannot hold."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(_plain, value)) if isinstance(value, (list, tuple)) else value
 
 
 def _option(name: str) -> str:

@@ -16,13 +16,13 @@ SPREAD_TERM = 5  # the column of `bunch_summary` that lasing raises
 
 @dataclass(frozen=True, eq=False)
 class SummaryRange:
-    """The median summary, and how far a familiar bunch may depart from it."""
+    """The median summary (6), and how far a familiar bunch may depart from it."""
 
     centre: Tensor
     tolerance: Tensor
 
     def residuals(self, template: Template, deviations: Tensor) -> Tensor:
-        """In tolerances."""
+        """(shots, 6), in tolerances, for deviations (shots, 3, bins)."""
         return (bunch_summary(template, deviations) - self.centre) / self.tolerance
 
     def familiar_current(self, template: Template, deviations: Tensor) -> Tensor:
@@ -30,7 +30,7 @@ class SummaryRange:
 
 
 def bunch_summary(template: Template, deviations: Tensor) -> Tensor:
-    """Six numbers: log charge, log length, skew, two chirp terms and spread."""
+    """(shots, 6) from (shots, 3, bins): log charge, log length, skew, two chirp terms and spread."""
     channels = deviations.transpose(0, 1).clone()
     channels[CURRENT].add_(template.current_ka).clamp_(min=0)
     sums = channels @ template.summary_weights
@@ -43,6 +43,7 @@ def bunch_summary(template: Template, deviations: Tensor) -> Tensor:
 
 
 def fit_summary_range(template: Template, deviations: Tensor) -> SummaryRange:
+    """From lasing-off deviations (shots, 3, bins)."""
     summaries = bunch_summary(template, deviations)
     centre = summaries.quantile(0.5, dim=0)
     sigma = (summaries - centre).abs().quantile(0.9, dim=0) / 1.645

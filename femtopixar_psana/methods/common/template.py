@@ -16,7 +16,10 @@ END_SHARE = 0.05  # of the charge
 
 @dataclass(frozen=True, eq=False)
 class Template:
-    """Mean slice moments on the model's time axis."""
+    """Mean slice moments on the model's time axis; each is (bins).
+
+    Its methods take and give moments and deviations as (shots, 3, bins).
+    """
 
     time_fs: Tensor
     current_ka: Tensor
@@ -80,13 +83,17 @@ class Template:
 def lasing_between(measured: Tensor, reference: Tensor) -> Tensor:
     """Two sets of moments (shots, 3, bins) as their difference in CURRENT (kA), LOSS (GW) and SPREAD.
 
-    LOSS is equation S1 and SPREAD equation S2. A pulse adds its own shape to each, whatever the current.
+    LOSS is equation S1:    current * (reference's mean energy - mean energy)
+    SPREAD is equation S2:  current^(2/3) * (variance - reference's variance), which lacks a scale
+
+    A pulse adds its own shape to each, whatever the current.
     """
     current = measured[:, CURRENT]
     return (measured - reference) * torch.stack([torch.ones_like(current), -current, current**S2_EXPONENT], 1)
 
 
 def fit_template(moments: Tensor, time_fs: Tensor) -> Template:
+    """The charge-weighted mean of moments (shots, 3, bins) on the axis (bins)."""
     current, energy, variance = moments.unbind(1)
     weight = current.sum(0).clamp(min=1e-12)
     mean_energy = torch.zeros_like(time_fs)

@@ -41,12 +41,12 @@ class Limits:
         return torch.where((strays[:, :SPREAD_TERM].abs() > 1).any(1), Status.UNFAMILIAR_BUNCH, status)
 
 
-def fit_limits(usual: SummaryRange, shots: int, held: Estimate) -> Limits:
+def fit_limits(usual: SummaryRange, shots: int, held: Estimate, significance: Tensor) -> Limits:
     """From so many training shots, and held-out ones analysed with the search running."""
     doubt = small_sample_factor(shots)
     return Limits(
         usual,
         peak_sigmas=doubt * max(PEAK_SIGMAS, 1.4 * float(held.responses.peaks.amax(1).quantile(0.99))),
         band_sigmas=doubt * max(BAND_SIGMAS, 1.4 * float(held.responses.band.quantile(0.99))),
-        detection_sigmas=detection_threshold(held.significance, doubt),
+        detection_sigmas=detection_threshold(significance, doubt),
     )

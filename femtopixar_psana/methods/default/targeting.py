@@ -24,6 +24,7 @@ from .limits import fit_limits
 from .model import FastModel
 from .pinning import pinned
 from .prior import PulsePrior
+from .readout import pulse_energies
 
 BATCH_SHOTS = 128
 PINNINGS = 3
@@ -39,7 +40,7 @@ def retargetable(model: Model) -> FastModel:
 
 def retarget_model(model: Model, lasing: Sample, settings: TrainSettings, progress: Progress) -> FastModel:
     """The same network, with the pulses of another lasing run."""
-    model = retargetable(model)
+    model, settings = retargetable(model), replace(settings, pulses=settings.pulses or model.pulses)
     inpainter, usual = model.inpainter, model.limits.usual
     _, deviations = choose_lasing(lasing, inpainter.template, usual)
     prior = learn_prior(inpainter.template, inpainter.precision, deviations, settings, progress)
@@ -52,7 +53,7 @@ def learn_prior(
     template: Template, precision: Tensor, lasing: Tensor | None, settings: TrainSettings, progress: Progress
 ) -> PulsePrior:
     check_masks(template, settings)
-    learner = PriorLearner(template, precision, settings.pulses, settings.mask_fs, settings.window_fs)
+    learner = PriorLearner(template, precision, settings.pulse_count, settings.mask_fs, settings.window_fs)
     return learner.without_lasing() if lasing is None else learner.from_lasing(lasing, progress)
 
 
@@ -68,7 +69,9 @@ def finish_model(
     if lasing is not None:
         prior = _pinned_with_network(inpainter, prior, lasing)
     held = _estimated(Estimator(inpainter, prior), held_out)
-    limits = fit_limits(usual, info["training_shots"], held)
+    limits = fit_limits(
+        usual, info["training_shots"], held, pulse_energies(inpainter.template, held).significance
+    )
     floor_uj = held.fit.energy_uj.square().mean(0).sqrt().tolist() if info["validation_shots"] else None
     return FastModel(None, info | {"noise_floor_uj": floor_uj}, inpainter, prior, limits, held_out)
 

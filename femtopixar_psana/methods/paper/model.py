@@ -77,7 +77,7 @@ class PaperModel(PlainModel):
 class PaperWorker:
     def __init__(self, model: PaperModel, device: torch.device) -> None:
         self._model, self._device, self._readout = model, device, PlainReadout(model.basis, device)
-        self._network = moved(model.network, device).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._network = moved(model.network, device).eval().to(memory_format=torch.channels_last)
         on_gpu, (width,) = device.type == "cuda", model.network.arguments
         self.half = on_gpu
         self.batch_shots = min(

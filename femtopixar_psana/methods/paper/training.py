@@ -42,7 +42,7 @@ def split(off: LasingOff) -> tuple[list[Reduced], list[Reduced], list[Reduced]]:
 
 
 def random_masks(geometry: Geometry, shots: int) -> Tensor:
-    """The first columns of two masks for each shot."""
+    """The first columns of two masks for each shot: (shots, 2)."""
     first, last = geometry.training_span
     room = last - first - 2 * geometry.mask_px
     gap = torch.randint(min(geometry.max_gap_px, room) + 1, (shots,))
@@ -100,7 +100,9 @@ def untrained_model(off: LasingOff, settings: TrainSettings) -> PaperModel:
         for c in (geometry.candidates[0], geometry.candidates[-1])
     )
     sigma_fs = geometry.mask_px * fs_per_px / MASK_SIGMAS
-    basis = Basis(template, summary_range, sigma_fs, (first, last), unit_noise(settings.pulses, off.time_fs))
+    basis = Basis(
+        template, summary_range, sigma_fs, (first, last), unit_noise(settings.pulse_count, off.time_fs)
+    )
     return PaperModel(
         None, {}, basis, ImageUNet(settings.width or PAPER_WIDTH), geometry, peak, fs_per_px, mev_per_px
     )
@@ -151,7 +153,7 @@ def _geometry(settings: TrainSettings, fs_per_px: float, template: Template) -> 
 
 
 def _forecast(model: PaperModel, validation: int, test: int, settings: TrainSettings) -> str:
-    probe = deepcopy(model.network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    probe = deepcopy(model.network).to(memory_format=torch.channels_last)
     for _ in range(2):  # the first pass sets things up
         began = time.perf_counter()
         probe(torch.zeros(1, 1, SIDE_PX, SIDE_PX)).sum().backward()

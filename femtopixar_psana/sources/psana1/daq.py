@@ -11,7 +11,9 @@ from ...core.errors import InputError
 from ...files.by_run import file_for_runs
 from ...files.dark import load_dark
 from ...imaging.dark import Dark
+from ..compat import psana1_calibration_folder
 from ..events import BEAM_FIELDS, Daq, Reader
+from ..source import plain_variable
 
 CAMERA = "XrayTransportDiagnostic.0:Opal1000.0"
 BEAM, GAS_MONITOR = "EBeam", "FEEGasDetEnergy"
@@ -31,7 +33,9 @@ def import_psana1() -> Any:
 
 
 class Psana1Daq(Daq):
-    """The run of psana1's latest DataSource."""
+    """The run of psana1's latest DataSource. Only the loop knows the step, so it must set `current_step`."""
+
+    current_step = -1
 
     def __init__(self) -> None:
         self._psana = import_psana1()
@@ -72,8 +76,20 @@ class Psana1Daq(Daq):
             else (event_id.time()[0] << 32 | event_id.time()[1], event_id.fiducials())
         )
 
+    def step(self) -> int:
+        return self.current_step
+
+    def scan_variables(self) -> dict[str, Any]:
+        """Those of the step that the loop is at."""
+        try:
+            control = self._psana.Detector("ControlData")()
+        except (KeyError, AttributeError):  # the run has no such configuration
+            return {}
+        pvs = [] if control is None else control.pvControls()
+        return {pv.name(): plain_variable(pv.value()) for pv in pvs}
+
     def facility_dark(self, camera: str, runs: Sequence[int]) -> Dark | None:
-        folder = Path(self._psana.det_interface._getEnv().calibDir(), PEDESTALS)
+        folder = psana1_calibration_folder(self._psana) / PEDESTALS
         return load_dark(file_for_runs(folder, runs, "dark")) if runs and any(folder.glob("*.data")) else None
 
     def _fields(self, name: str, fields: tuple[str, ...]) -> list[Reader]:

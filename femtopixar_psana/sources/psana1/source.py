@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import glob
+from array import array
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from ...core.errors import InputError
 from ...core.shot import Shot
@@ -13,7 +18,7 @@ from ...imaging.dark import Dark
 from ..address import RunAddress, SharedMemory
 from ..datagrams import XTC1, ends_with, walk
 from ..events import EventReader
-from ..source import Ranks, Request, Source, Wanted
+from ..source import EventIndex, Ranks, Request, Source, Wanted
 from .daq import CAMERA, Psana1Daq, has_psana1, import_psana1
 
 
@@ -25,6 +30,7 @@ def is_psana1(address: RunAddress | SharedMemory | Path) -> bool:
 
 class Psana1Source(Source):
     psana1 = True
+    _begun = _indexed = False
 
     def __init__(
         self, name: str, address: RunAddress | SharedMemory | Path, world: Ranks, request: Request
@@ -33,32 +39,59 @@ class Psana1Source(Source):
         if isinstance(address, RunAddress):
             self.runs, runs = address.runs, ",".join(map(str, address.runs))
             self.files, self.fault = world.from_root(lambda: _survey(address, request))
-            indexed = any(path.name.endswith(".smd.xtc") for path in self.files)
-            words = f"exp={address.experiment}:run={runs}:dir={address.folder}" + ":smd" * indexed
+            self._indexed = any(path.name.endswith(".smd.xtc") for path in self.files)
+            words = f"exp={address.experiment}:run={runs}:dir={address.folder}" + ":smd" * self._indexed
         elif isinstance(address, Path):
             self.files, words = [address], str(address)
         else:
             self.live, words = True, f"shmem={address.tag}" + ":stop=no" * request.live
-        world.together(lambda: self._open(words))
+        self._words, self.steps = words, {0: {}}
+        world.together(self._open)
 
     def shots(self, wanted: Wanted | None = None) -> Iterator[Shot]:
-        serial = -1
         try:
-            events = enumerate(self._data_source.events())
-            for serial, event in self._world.stripe(events, self._request.max_shots, self.live):
-                if wanted is None or wanted(serial, (self._daq.identity(event) or (0,))[0]):
+            for serial, event in self._world.stripe(self._events(), self._request.max_shots, self.live):
+                if wanted is None or wanted(serial, self._timestamp(event)):
                     yield self._reader(event, serial)
         except RuntimeError as error:  # psana1's C++ exceptions
-            self.fault = (
-                f"{self.fault or self.name + ' is damaged'}; psana1 stopped near event {serial + 1} ({error})"
-            )
+            self.fault = self.fault or f"{self.name} is damaged"
+            if (stop := f"; psana1 stopped near event {self._walked} ({error})") not in self.fault:
+                self.fault += stop
+
+    def event_index(self) -> EventIndex | None:
+        if not self._indexed:
+            return None
+        index, self.steps = self._world.from_root(lambda: (self._walk_index(), self.steps))
+        return index
+
+    def _walk_index(self) -> EventIndex:
+        """Through psana1, since it drops some events of the index files. It fetches a frame only if asked."""
+        values = array("q")
+        with suppress(RuntimeError):  # `shots` ends there too, and reports it
+            for serial, event in islice(self._events(), self._request.max_shots):
+                values.extend((self._timestamp(event), serial, self._daq.step()))
+        return EventIndex.in_order(*np.array(values, np.int64).reshape(-1, 3).T)
+
+    def _events(self) -> Iterator[tuple[int, Any]]:
+        """Every event with its serial, from the start."""
+        if self._begun and not self.live:
+            self._open()
+        self._begun, self._walked = True, 0
+        for number, step in enumerate(self._data_source.steps()):
+            self._daq.current_step, self.steps[number] = number, self._daq.scan_variables()
+            for event in step.events():
+                yield self._walked, event
+                self._walked += 1
+
+    def _timestamp(self, event: Any) -> int:
+        return (self._daq.identity(event) or (0,))[0]
 
     def facility_dark(self) -> Dark | None:
         return self._daq.facility_dark(CAMERA, self.runs)
 
-    def _open(self, words: str) -> None:
+    def _open(self) -> None:
         try:
-            self._data_source = import_psana1().DataSource(words)
+            self._data_source = import_psana1().DataSource(self._words)
         except RuntimeError as error:
             raise InputError(f"psana1 cannot open {self.name}: {error}") from error
         self._daq = Psana1Daq()

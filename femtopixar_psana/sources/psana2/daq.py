@@ -11,9 +11,9 @@ from ...core.errors import InputError
 from ...files.xtcav_dark import xtcav_dark
 from ...imaging.dark import Dark
 from ..address import DATA_ROOT
+from ..compat import epics_updates, numpy_1_types, steps_begun
 from ..events import BEAM_FIELDS, Daq, Reader
 from ..layout import DETECTOR_NAMES
-from .compat import numpy_1_types
 
 # SLAC averages the two gas detectors ahead of the attenuator.
 GEM_FIELDS = (("f11ENRC", "f12ENRC"), ("energy",), ("milliJoulesPerPulse",))
@@ -42,10 +42,12 @@ class Psana2Daq(Daq):
     def identity(self, event: Any) -> tuple[int, int]:
         return int(event.timestamp), -1
 
+    def step(self) -> int:
+        return max(steps_begun(self._run) - 1, 0)
+
     def pvs_may_have_changed(self) -> bool:
-        # psana's look-up grows with the length of the run, and values change only with an update.
         before = self._updates
-        self._updates = sum(each.n_items for each in self._run.esm.stores["epics"].env_managers)
+        self._updates = epics_updates(self._run)
         return before != self._updates
 
     def facility_dark(self, camera: str, runs: Sequence[int]) -> Dark | None:

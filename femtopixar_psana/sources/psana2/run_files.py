@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import glob
 from array import array
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from ...core.errors import InputError
 from ..address import RunAddress
-from ..datagrams import ends_with, walk
+from ..datagrams import Header, ends_with, walk
 from ..source import Request
 
-_CONFIGURE, _END_RUN, _EVENTS = 2, 5, (11, 12)
+_CONFIGURE, _END_RUN, _BEGIN_STEP, _EVENTS = 2, 5, 6, (11, 12)
 MAX_PATH_CHARS = 200  # psana cuts longer ones short
 RECENT_EVENTS = 1000
 UNFINISHED = ".inprogress"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RunFiles:
     """`streams` names the first data file of each stream to read. The rest is as in `Source`.
 
@@ -36,6 +36,8 @@ class RunFiles:
     later_fault: str | None = None
     recent_from: int = 0
     largest_index_datagram: int = 0  # in bytes, where known
+    timestamps: np.ndarray | None = None  # of the `count` events, ascending
+    step_headers: Mapping[Path, Sequence[Header]] = field(default_factory=dict)  # each stream's BeginSteps
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,7 @@ class _Walk:
     events: np.ndarray
     end_run: int | None
     largest: int = 0
+    steps: Sequence[Header] = ()
 
 
 def survey_file(path: Path, request: Request) -> RunFiles:
@@ -103,18 +106,23 @@ def _sound_part(
     sound = (
         len(events) if worst is None else int(events.searchsorted(worst.events.max(initial=0), side="right"))
     )
-    count = int(copies[:sound].sum())
+    count, later_fault = int(copies[:sound].sum()), None
     if worst is not None:
         fault = f"{worst.path} is cut short after event {count}" + (
             f" (timestamp {events[sound - 1]})" if count else ""
         )
     if request.max_shots and request.max_shots <= count:
-        return RunFiles(streams, files, request.max_shots, repeated, later_fault=fault)
+        count, later_fault, fault = request.max_shots, fault, None
     if fault and not (request.sound_part and count):
         raise InputError(
             f"{fault}; restore the file" + f", or read those with --max-shots {count}" * bool(count)
         )
-    return RunFiles(streams, files, count, repeated, fault)
+    timestamps = events.repeat(copies)[:count].astype(np.int64)
+    last = int(timestamps.max(initial=0))
+    steps = {found.path: [step for step in found.steps if step.timestamp <= last] for found in walks}
+    return RunFiles(
+        streams, files, count, repeated, fault, later_fault, timestamps=timestamps, step_headers=steps
+    )
 
 
 def _why_missing(address: RunAddress, stem: str, being_written: bool) -> str:
@@ -144,13 +152,17 @@ def _check_start(path: Path) -> None:
 
 def _walk(path: Path, most: int | None = None) -> _Walk:
     events, end_run, largest = array("Q"), None, 0
-    for timestamp, kind, size in walk(path):
+    steps = []
+    for header in walk(path):
+        timestamp, kind, size, _ = header
         largest = max(largest, size)
         if kind in _EVENTS:
             events.append(timestamp)
             end_run = None
             if len(events) == most:
                 break
+        elif kind == _BEGIN_STEP:
+            steps.append(header)
         elif kind == _END_RUN:
             end_run = timestamp
-    return _Walk(path, np.array(events, np.uint64), end_run, largest)
+    return _Walk(path, np.array(events, np.uint64), end_run, largest, steps)

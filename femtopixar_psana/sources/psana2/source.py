@@ -5,21 +5,33 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
-from unittest.mock import Mock, patch
+
+import numpy as np
 
 from ...core.errors import InputError
 from ...core.shot import Shot
+from ...core.temporary import temporary_environment
 from ...imaging.dark import Dark
 from ..address import RunAddress, SharedMemory
+from ..compat import (
+    accept_older_events,
+    closing_receives,
+    forget_detectors,
+    import_psana,
+    local_streams,
+    reading_in_place,
+    steps_so_far,
+)
 from ..events import EventReader
 from ..layout import wanted_detectors
-from ..source import Ranks, Request, Source, Wanted
-from .compat import closing_receives, import_psana, reading_in_place, temporary_environment
+from ..source import EventIndex, Ranks, Request, Source, Wanted
 from .daq import Psana2Daq
 from .run_files import RunFiles, survey_file, survey_run
+from .scan import stored_variables, variables_by_step
 
 LIVE_PAUSE_SECONDS = 86_400  # psana would give up on a paused run after a minute
 INDEX_CHUNK_BYTES = 4 << 20
@@ -32,6 +44,8 @@ class Psana2Source(Source):
 
     _run: Any
     _reader: EventReader
+    _begun = False
+    _timestamps: np.ndarray | None = None  # the root's alone, until they are asked for
 
     def __init__(
         self, name: str, address: RunAddress | SharedMemory | Path, world: Ranks, request: Request
@@ -48,31 +62,48 @@ class Psana2Source(Source):
         self.count, self.repeated, self.fault = survey.count, survey.repeated, survey.fault
         self.live = survey.count is None
         self.files, self.later_fault = survey.files, survey.later_fault
+        self.steps = world.from_root(lambda: stored_variables(self._psana, survey.step_headers))
         self._open(None)
         self.runs = address.runs if isinstance(address, RunAddress) else [self._run.runnum]
         self.read_from, self.simulated = self._reader.layout, self._reader.simulated
 
     def shots(self, wanted: Wanted | None = None) -> Iterator[Shot]:
-        world, limit = self._world, self._request.max_shots
-        if isinstance(self._address, RunAddress):
-            if wanted:
-                self._open(wanted)  # psana takes a filter only when it opens a run
-            with (
-                closing_receives(self._run.comms) if self._engine else nullcontext(),
-                reading_in_place(self._psana),
-            ):
-                yield from map(self._reader, islice(self._run.events(), limit if self.live else None))
-            return
-        # Without an index, every rank reads it all.
-        for event in world.stripe(self._run.events(), limit if self.live else self.count, self.live):
+        indexed = isinstance(self._address, RunAddress)
+        # psana reads a run once, and takes a filter only when it opens one.
+        if (self._begun and not self.live) or (wanted and indexed):
+            self._open(wanted)
+        self._begun = True
+        yield from self._indexed_shots() if indexed else self._striped_shots(wanted)
+        if self.live:
+            self.steps = variables_by_step(steps_so_far(self._run))
+
+    def event_index(self) -> EventIndex | None:
+        timestamps = self._world.from_root(lambda: self._timestamps)
+        if timestamps is None:
+            return None
+        starts = [step.timestamp for step in max(self._survey.step_headers.values(), key=len)]
+        return EventIndex(timestamps, np.array(starts[1:], np.int64).searchsorted(timestamps, side="right"))
+
+    def _indexed_shots(self) -> Iterator[Shot]:
+        limit = self._request.max_shots if self.live else None
+        with (
+            closing_receives(self._run.comms) if self._engine else nullcontext(),
+            reading_in_place(self._psana),
+        ):
+            yield from map(self._reader, islice(self._run.events(), limit))
+
+    def _striped_shots(self, wanted: Wanted | None) -> Iterator[Shot]:
+        """Without an index, every rank reads it all."""
+        limit = self._request.max_shots if self.live else self.count
+        for event in self._world.stripe(self._run.events(), limit, self.live):
             if wanted is None or wanted(event.timestamp, event.timestamp):
                 yield self._reader(event)
 
     def next_run(self) -> bool:
         if not isinstance(self._address, SharedMemory) or (run := next(self._runs, None)) is None:
             return False
-        # psana drops events that are older than the last pause, as all are when a server replays a file.
-        self._run, self._data_source.dm._last_disable_ts = run, 0
+        self._run = run
+        accept_older_events(self._data_source)
         self._reader = self._make_reader()
         return True
 
@@ -80,23 +111,19 @@ class Psana2Source(Source):
         return Psana2Daq(self._run).facility_dark(self.read_from["camera"], self.runs)
 
     def _surveyed(self) -> RunFiles:
+        if isinstance(self._address, SharedMemory):
+            return RunFiles([], [], None)
         if isinstance(self._address, RunAddress):
-            return survey_run(self._address, self._request, self._wanted_streams)
-        return (
-            survey_file(self._address, self._request)
-            if isinstance(self._address, Path)
-            else RunFiles([], [], None)
-        )
+            survey = survey_run(self._address, self._request, self._wanted_streams)
+        else:
+            survey = survey_file(self._address, self._request)
+        self._timestamps = survey.timestamps
+        return replace(survey, timestamps=None)
 
     def _open(self, wanted: Wanted | None) -> None:
         address = self._address
         if isinstance(address, RunAddress):
-            # psana would ask SLAC's logbook which streams there are, even for a local folder.
-            base = self._psana.psexp.ds_base.DataSourceBase
-            answer = Mock(return_value={"xtc_files": self._survey.streams})
-            with patch.multiple(
-                base, _get_file_info_from_db=answer, _get_file_info_from_db_with_retry=answer
-            ):
+            with local_streams(self._psana, self._survey.streams):
                 self._connect(
                     exp=address.experiment,
                     run=address.runs[0],
@@ -145,8 +172,7 @@ class Psana2Source(Source):
     def _make_reader(self) -> EventReader:
         if self._run is None:
             raise InputError(f"{self.name} holds no run")
-        # psana keeps one object for each detector name, which an earlier run may have given another type.
-        self._psana.detector.detector_impl.DetectorImpl._registry.clear()
+        forget_detectors(self._psana)
         return EventReader(Psana2Daq(self._run), self._request)
 
     def _wanted_streams(self, indexes: list[Path]) -> list[Path]:

@@ -18,7 +18,10 @@ KEPT_COLUMNS = "gem_uj", "pulse_energy_uj", "pulse_time_fs"
 
 @dataclass(frozen=True, eq=False)
 class LasingRun:
-    """The trusted shots of `events`. `integral_uj` is that of the power profile."""
+    """The trusted shots of `events`. `integral_uj` is that of the power profile.
+
+    It and `gem_uj` are (shots); the pulses' energies and times (shots, pulses); the last two (bins).
+    """
 
     events: int
     gem_uj: np.ndarray
