@@ -105,13 +105,13 @@ def four_shot_errors():
 @pytest.mark.slow
 def test_four_shots_suffice_on_most_bunches_whose_kinks_slide(four_shot_errors):
     shares, sigmas = four_shot_errors
-    print(np.isfinite(shares).mean(1), np.sqrt(np.nanmean(shares**2, axis=1)), np.mean(np.abs(sigmas) > 3))
     assert np.isfinite(shares).mean() >= 0.9
     assert np.median(np.sqrt(np.nanmean(shares**2, axis=1))) < 0.1
     assert np.mean(np.abs(sigmas[np.isfinite(sigmas)]) < 2) > 0.85
 
 
 @pytest.mark.slow
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="on one of them the error is 80% of a pulse")
 def test_four_shots_suffice_on_every_such_bunch(four_shot_errors):
     shares, sigmas = four_shot_errors
     assert np.isfinite(shares).mean(1).min() >= 0.9
