@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 import femtopixar_psana as fp
-from femtopixar_psana.core.tensors import download
+from femtopixar_psana.core.tensors import download, full_float32
 from femtopixar_psana.methods.common.sample import chunks, collect
 from femtopixar_psana.parallel.devices import claim
 
@@ -24,7 +24,8 @@ def energies(worker: object, shots: list) -> tuple[np.ndarray, float]:
     """As in `Analyzer.batches`, a batch is fetched only once the next is under way."""
     began, found, waiting = time.perf_counter(), [], []
     for batch in chunks(shots, worker.batch_shots):
-        waiting.append(download(worker(batch).columns))
+        with full_float32(torch.device("cuda")):  # as `Analyzer` does
+            waiting.append(download(worker(batch).columns))
         found += [waiting.pop(0)()["pulse_energy_uj"] for _ in waiting[1:]]
     found.append(waiting.pop()()["pulse_energy_uj"])
     return np.concatenate(found), len(shots) / (time.perf_counter() - began)

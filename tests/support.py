@@ -79,6 +79,12 @@ def assert_same_rows(result, rows):
         np.testing.assert_allclose(result[name], rows[name], atol=2e-3)
 
 
+def stepped(rows, steps):
+    rows = rows[: len(steps)].copy()
+    rows["step"] = steps
+    return rows
+
+
 def write_frames(path, shots, **changes):
     """A change to None leaves that dataset out."""
     names = ("image", "fs_per_px", "mev_per_px", "charge_pc", "gem_uj", "timestamp")

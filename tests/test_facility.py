@@ -17,6 +17,7 @@ from support import (
     loopback_server,
     read_result,
     refusal,
+    stepped,
     succeeded,
     write_frames,
     write_xtcav_dark,
@@ -73,7 +74,7 @@ def test_several_runs_with_a_folder_of_models(ranks, model, scored, rows, tmp_pa
     fp.save_model(model, tmp_path / "models" / "10-end.h5")
     words = f"exp=tst,run=12-13,15,dir={tmp_path}", "--model", tmp_path / "models", "--max-shots", 60
     femtopixar("analyze", *words, "-o", tmp_path / "r.h5", ranks=ranks)
-    assert_same_rows(read_result(tmp_path / "r.h5"), rows[:60])
+    assert_same_rows(read_result(tmp_path / "r.h5"), stepped(rows, [0] * 20 + [1] * 30 + [2] * 10))
 
 
 @pytest.mark.psana

@@ -16,6 +16,7 @@ from support import (
     execute,
     femtopixar,
     refusal,
+    stepped,
     succeeded,
     write_xtcav_dark,
 )
@@ -65,7 +66,9 @@ def test_runs_give_the_rows_of_psana2_under_psana1s_keys(ranks, model_file, scor
         fp.Status.NO_FRAME,
         fp.Status.NO_BEAM_DATA,
     ]
-    assert_same_rows({name: values[8:] for name, values in result.items()}, rows[7:39])
+    assert_same_rows(
+        {name: values[8:] for name, values in result.items()}, stepped(rows[7:], [0] * 18 + [1] * 14)
+    )
     with h5py.File(tmp_path / "r.h5") as file:
         assert "timestamp" not in file and np.array_equal(file["event_time"][1:], rows["timestamp"][:39])
         assert file["fiducials"][1:4].tolist() == [0, 3, 6]

@@ -7,7 +7,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import BEAMLINE, ROOT, assert_same_rows, command, execute, femtopixar, succeeded, write_frames
+from support import (
+    BEAMLINE,
+    ROOT,
+    assert_same_rows,
+    command,
+    execute,
+    femtopixar,
+    stepped,
+    succeeded,
+    write_frames,
+)
 from test_faults import killed
 from test_psana1 import STAND_IN, events_of
 from test_psana1 import written as written_for_psana1
@@ -43,12 +53,6 @@ if world.is_root:
 
 def described(variables):
     return [{"step": step, "variables": each} for step, each in enumerate(variables)]
-
-
-def stepped(rows, steps):
-    rows = rows[: len(steps)].copy()
-    rows["step"] = steps
-    return rows
 
 
 def assert_indexed(source, steps, ranks, **options):
