@@ -17,7 +17,7 @@ from .imaging.dark import Dark
 from .methods.common.interface import Model
 from .methods.common.sample import collect
 from .methods.common.settings import TrainSettings
-from .methods.default.targeting import retarget_model
+from .methods.default.adaptation import retarget_model
 from .methods.dispatch import train_model
 from .parallel.world import World
 from .sources.opening import open_source

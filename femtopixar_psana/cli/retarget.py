@@ -7,7 +7,7 @@ from argparse import Namespace
 from dataclasses import replace
 
 from ..files.model import load_model, write_model_file
-from ..methods.default.targeting import retarget_model, retargetable
+from ..methods.default.adaptation import retarget_model, retargetable
 from ..parallel.world import World
 from .common import choose_dark, claimed_output, resolve_folders, source_from
 from .console import show_progress

@@ -26,6 +26,8 @@ COLUMNS = (
     Column("pulse_s1_energy_uj", "pulse", "uJ", "s1_power_gw summed over each pulse's mask"),
     Column("pulse_time_fs", "pulse", "fs", "time from the bunch's centre of charge"),
     Column("pulse_fwhm_fs", "pulse", "fs", "width of the fitted Gaussian, instrument resolution included"),
+    Column("pulse_time_err_fs", "pulse", "fs", "1 sigma of pulse_time_fs"),
+    Column("pulse_fwhm_err_fs", "pulse", "fs", "1 sigma of pulse_fwhm_fs"),
     Column("delay_fs", "shot", "fs", "second pulse's time minus the first's"),
     Column("pulse_ratio", "shot", "1", "second pulse's energy over the first's"),
     Column("pulse_ratio_err", "shot", "1", "1 sigma of pulse_ratio, to first order"),

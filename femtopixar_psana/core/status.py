@@ -26,6 +26,7 @@ class Status(IntEnum):
     NO_GAS_MONITOR = 16
     NO_EVENT_ID = 17
     ERROR = 18
+    MODEL_MISFIT = 19
 
     @property
     def label(self) -> str:
@@ -55,6 +56,8 @@ ADVICE = {
     "train without --scale-to-gem",
     Status.NO_EVENT_ID: "psana1 gave the event no time, so it cannot be matched with other data",
     Status.ERROR: "the analysis raised an exception inside a producer; its log has the first",
+    Status.MODEL_MISFIT: "over many shots, the beam is not the one that the model was made for; "
+    "run `femtopixar retarget` on this run",
 }
 REASONS_JSON = json.dumps({status.value: status.label for status in Status})
 WITHOUT_BUNCH = (Status.NO_FRAME, Status.NO_BUNCH)

@@ -18,7 +18,7 @@ from .common.selection import LasingOff, choose_lasing_off
 from .common.settings import TrainSettings
 from .default.model import FastModel
 from .default.screening import mask_layout, pulse_scores
-from .default.training import train_fast
+from .default.training import train_fast, train_on_lasing
 from .paper.training import train_paper
 
 _TRAINERS: dict[str, Callable[[LasingOff, Sample | None, TrainSettings, Job], Model]] = {
@@ -37,21 +37,41 @@ def check_start(settings: TrainSettings, start: Model | None) -> None:
         raise InputError("--start keeps the earlier model's time step; leave out --step-fs")
 
 
+def check_runs(settings: TrainSettings, off: bool, lasing: bool, start: bool) -> None:
+    """Each says whether it is given."""
+    if not (off or lasing):
+        raise InputError("give a lasing-off SOURCE, or --lasing SOURCE, or best both")
+    if not off and settings.kind != "fast":
+        raise InputError(
+            f"a {settings.kind} model needs lasing-off shots; only the default learns without them"
+        )
+    if not off and start:
+        raise InputError(
+            "to take a model to a lasing run alone, use `femtopixar retarget` in place of --start"
+        )
+
+
 def train_model(
-    off: Sample, lasing: Sample | None, settings: TrainSettings, start: Model | None, job: Job
+    off: Sample | None, lasing: Sample | None, settings: TrainSettings, start: Model | None, job: Job
 ) -> Model:
     check_start(settings, start)
+    check_runs(settings, off is not None, lasing is not None, start is not None)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(settings.seed)
-        chosen = choose_lasing_off(
-            off,
-            lasing,
-            replace(settings, step_fs=start.template.step_fs) if start else settings,
-            pulse_scores,
-        )
-        if settings.kind == "fast":
-            earlier = start.inpainter if isinstance(start, FastModel) else None
-            model: Model = train_fast(chosen, lasing, settings, earlier, job)
-        else:
-            model = _TRAINERS[settings.kind](chosen, lasing, settings, job)
+        model = _trained(off, lasing, settings, start, job)
     return replace(model, info=model.info | {"settings": asdict(replace(settings, pulses=model.pulses))})
+
+
+def _trained(
+    off: Sample | None, lasing: Sample | None, settings: TrainSettings, start: Model | None, job: Job
+) -> Model:
+    if off is None:
+        assert lasing is not None
+        return train_on_lasing(lasing, settings, job)
+    on_axis = replace(settings, step_fs=start.template.step_fs) if start else settings
+    chosen = choose_lasing_off(off, lasing, on_axis, pulse_scores)
+    if settings.kind == "fast":
+        return train_fast(
+            chosen, lasing, settings, start.inpainter if isinstance(start, FastModel) else None, job
+        )
+    return _TRAINERS[settings.kind](chosen, lasing, settings, job)

@@ -12,63 +12,62 @@ from ...methods.default.inpainter import INPUT_CHANNELS, Inpainter
 from ...methods.default.limits import Limits
 from ...methods.default.model import FastModel
 from ...methods.default.prior import PulsePrior
+from ...methods.default.readout import Uncertainty
+from ...methods.default.reference import GaussianReference
 from ...methods.default.unet import UNet
 from ..schema import Field, Schema, Values
-from .common import (
-    BUNCH,
-    DETECTION,
-    MASK_BINS,
-    WINDOW,
-    bunch_from,
-    bunch_values,
-    network_from,
-)
+from .common import BUNCH, DETECTION, MASK_BINS, bunch_from, bunch_values, network_from
+from .default_migration import migrate
 
-DEVIATION_UNITS = "kA, GW, MeV^2 kA^(2/3)"
+__all__ = ["SCHEMA", "from_values", "migrate", "to_values"]
+
+UNITS = "kA, GW, MeV^2 kA^(2/3)"
+PER_UJ = f"({UNITS})/uJ"
 PRIOR = {
-    "window_fs": WINDOW,
-    "mask_bins": MASK_BINS,
-    "time_fs": Field("mean time of each pulse", "fs", ("P",)),
-    "time_covariance": Field("of the pulses' times", "fs^2", ("P", "P")),
-    "signature": Field("weights on the current that give the log odds of a pulse", "1/kA", ("taps",)),
-    "log_sigma": Field("mean logarithm of each pulse's rms width in fs", shape=("P",)),
-    "log_sigma_scatter": Field("its rms", shape=("P",)),
-    "roughness": Field("rms departure from a Gaussian, at four correlation lengths", shape=(3, 4)),
-    "shear_fs_per_mev": Field("how much earlier an electron arrives that lost energy", "fs/MeV"),
-    "shear_range_fs_per_mev": Field("scale of its scatter", "fs/MeV"),
-    "heat_per_gw": Field("equation S2 for each GW", "MeV^2 kA^(2/3)/GW"),
-    "heat_shares": Field("each pulse's factor on that", shape=("P",)),
-    "heat_bend": Field("exponent by which it grows with the power"),
-    "heat_scatter": Field("its relative rms"),
+    "imprint": Field("what each slot adds, with the slot at bin T // 2", UNITS, ("P", 3, "T")),
+    "imprint_modes": Field("1 sigma of each way in which that varies", UNITS, ("P", "K", 3, "T")),
+    "response": Field("what each uJ of a typical pulse adds, likewise", PER_UJ, ("P", 3, "T")),
+    "nonlinearity": Field("its change with log((1 + energy / typical_uj) / 2)", PER_UJ, ("P", 3, "T")),
+    "response_modes": Field("1 sigma of each way in which it varies", PER_UJ, ("P", "M", 3, "T")),
+    "slot_fs": Field("mean time of each slot", "fs", ("P",)),
+    "slot_covariance": Field("of the slots' times", "fs^2", ("P", "P")),
+    "current_weights": Field("weights on the current that add to the log odds of a slot", "1/kA", ("T",)),
+    "window_fs": Field("first and last time at which a slot may lie", "fs", (2,)),
     "typical_uj": Field("rms energy of a pulse", "uJ"),
+    "mask_bins": MASK_BINS,
     "learned": Field("1 if the prior comes from a lasing run", kind="bool"),
 }
 LIMITS = {
     "peak_sigmas": Field("matched-filter response that counts as lasing outside the masks"),
-    "band_sigmas": Field("rms response that counts as an unfamiliar bunch"),
+    "noise_level": Field("rms response that counts as an unfamiliar bunch"),
     "detection_sigmas": DETECTION,
 }
 SCHEMA: Schema = {
     **BUNCH,
-    "precision": Field(
-        "inverse covariance of flattened deviations", f"1/({DEVIATION_UNITS})^2", ("3T", "3T")
-    ),
+    "reference": {
+        "mean": Field("of the deviations from the mean bunch, less the slots", UNITS, (3, "T")),
+        "precision": Field("their inverse covariance, flattened", f"1/({UNITS})^2", ("3T", "3T")),
+    },
     "network": {
-        "scale": Field("rms of each channel, which divides the input", DEVIATION_UNITS, (3,)),
+        "scale": Field("rms of each channel, which divides the input", UNITS, (3,)),
         "high_pass": Field("filter that gives the detailed input", shape=("T", "T")),
-        "detail_scale": Field("rms of each filtered channel", DEVIATION_UNITS, (3,)),
+        "detail_scale": Field("rms of each filtered channel", UNITS, (3,)),
         "weights": Field("the 1-D U-Net's state", kind="weights"),
     },
     "prior": PRIOR,
+    "uncertainty": {
+        "zero_covariance": Field("of the pulses' zero levels", "uJ^2", ("P", "P")),
+        "error_scale": Field("factor on the fit's errors"),
+    },
     "limits": LIMITS,
-    "held_out": Field("deviations of unseen lasing-off shots", DEVIATION_UNITS, ("shots", 3, "T")),
+    "held_out": Field("deviations of lasing-off shots, which set the limits", UNITS, ("shots", 3, "T")),
 }
 
 
 def to_values(model: FastModel) -> Values:
-    inpainter = model.inpainter
-    return bunch_values(model.template, model.limits.usual) | {
-        "precision": inpainter.precision,
+    inpainter, uncertainty = model.inpainter, model.uncertainty
+    return bunch_values(model.template, model.limits.summary_range) | {
+        "reference": {"mean": inpainter.reference.mean, "precision": inpainter.reference.precision},
         "network": {
             "scale": inpainter.scale,
             "high_pass": inpainter.high_pass,
@@ -76,45 +75,33 @@ def to_values(model: FastModel) -> Values:
             "weights": inpainter.network.state_dict(),
         },
         "prior": {name: getattr(model.prior, name) for name in PRIOR},
+        "uncertainty": {
+            "zero_covariance": uncertainty.zero_covariance,
+            "error_scale": uncertainty.error_scale,
+        },
         "limits": {name: getattr(model.limits, name) for name in LIMITS},
         "held_out": model.held_out,
     }
 
 
 def from_values(values: Values, dark: Dark | None, info: dict[str, Any]) -> FastModel:
-    (template, summary_range), network, prior = bunch_from(values), values["network"], values["prior"]
+    (template, summary_range), network = bunch_from(values), values["network"]
     inpainter = Inpainter(
-        template,
-        torch.from_numpy(values["precision"]),
-        torch.from_numpy(network["scale"]),
-        torch.from_numpy(network["high_pass"]),
-        torch.from_numpy(network["detail_scale"]),
-        network_from(lambda: UNet(INPUT_CHANNELS, 2, len(template.time_fs)), network["weights"]),
+        GaussianReference(template, **_members(values["reference"], "mean", "precision")),
+        network=network_from(lambda: UNet(INPUT_CHANNELS, 2, len(template.time_fs)), network["weights"]),
+        **_members(network, "scale", "high_pass", "detail_scale"),
     )
-    members: Values = {
-        name: torch.from_numpy(prior[name]) if PRIOR[name].shape else prior[name] for name in PRIOR
-    }
-    members["window_fs"] = tuple(prior["window_fs"].tolist())
-    members["heat_scatter"] = template.time_fs.new_tensor(prior["heat_scatter"])
-    limits = Limits(summary_range, *(values["limits"][name] for name in LIMITS))
+    prior = _members(values["prior"], *PRIOR) | {"window_fs": tuple(values["prior"]["window_fs"].tolist())}
     return FastModel(
-        dark, info, inpainter, PulsePrior(**members), limits, torch.from_numpy(values["held_out"])
+        dark,
+        info,
+        inpainter,
+        PulsePrior(template.step_fs, **prior),
+        Uncertainty(**_members(values["uncertainty"], "zero_covariance", "error_scale")),
+        Limits(summary_range, **_members(values["limits"], *LIMITS)),
+        torch.from_numpy(values["held_out"]),
     )
 
 
-def migrate(values: Values, version: int) -> Values:
-    inpainter, prior = values["inpainter"], values["prior"]
-    if version == 1:  # it has the roughness of the current itself, not of the flow whose slope the current is
-        prior = prior | {
-            "shear_range_fs_per_mev": prior["current_per_gw"] * float(np.exp(prior["log_sigma"].mean())),
-            "shear_fs_per_mev": float(prior["shear_fs_per_mev"]),
-            "heat_shares": np.ones_like(prior["time_fs"]),
-            "heat_bend": 0.0,
-        }
-    return values | {
-        "mean_bunch": inpainter["template"],
-        "summary_range": values["limits"]["usual"],
-        "precision": inpainter["precision"],
-        "network": inpainter | {"weights": inpainter["network"]["weights"]},
-        "prior": prior | {"heat_scatter": float(prior["heat_scatter"])},
-    }
+def _members(values: Values, *names: str) -> Values:
+    return {name: torch.from_numpy(v) if isinstance(v := values[name], np.ndarray) else v for name in names}

@@ -22,12 +22,16 @@ class Findings:
 
     `mask` is (shots, bins). `moments` gives those of the shots and of their lasing-off references, each
     as (shots, 3, bins). `pictures` is the references of a method that draws its own, in a `Square`'s units.
+    `scores` (shots, SCORE_COUNT) are as in `misfit.py`. `slice_moments` (shots, 3, bins) are what a method
+    that can adapt has read from the frames.
     """
 
     columns: dict[str, Tensor]
     mask: Tensor
     moments: Callable[[], tuple[Tensor, Tensor]]
     pictures: Tensor | None = None
+    scores: Tensor | None = None
+    slice_moments: Tensor | None = None
 
 
 class Worker(Protocol):

@@ -11,15 +11,16 @@ from .inpainter import Inpainter
 def carried_covariance(earlier: Inpainter, time_fs: Tensor) -> Tensor:
     """Its covariance on the new axis, zero in bins that it lacks."""
     same = torch.block_diag(*[_same_bins(earlier, time_fs)] * 3)
-    return same @ torch.cholesky_inverse(torch.linalg.cholesky(earlier.precision)) @ same.T
+    return same @ torch.cholesky_inverse(earlier.reference.whitening) @ same.T
 
 
 def carried_weights(earlier: Inpainter, new: Inpainter) -> dict[str, Tensor]:
-    same = _same_bins(earlier, new.template.time_fs).float()
+    same = _same_bins(earlier, new.reference.template.time_fs).float()
     position = torch.zeros_like(new.network.position)
     position[:, : same.shape[0]] = earlier.network.position.detach()[:, : same.shape[1]] @ same.T
     return {**earlier.network.state_dict(), "position": position}
 
 
 def _same_bins(earlier: Inpainter, time_fs: Tensor) -> Tensor:
-    return ((time_fs[:, None] - earlier.template.time_fs).abs() < earlier.template.step_fs / 2).double()
+    template = earlier.reference.template
+    return ((time_fs[:, None] - template.time_fs).abs() < template.step_fs / 2).double()

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from ..common.curves import gaussian
+from ..common.summary import small_sample_factor
 from ..common.template import LOSS, Template
 from .jitter import jitter_covariance
+from .reference import GaussianReference
 
 FOLDS = 4
 GLOBAL_MODES = 12
@@ -19,40 +21,56 @@ MODEL_SHARES = (0.003, 0.03, 0.2, 0.7)
 EARLIER_SHARES = (0.0, 0.5, 0.9)
 REACHES = (0.05, 0.12, 0.3)  # of the time axis
 JITTER_SHOTS = 20  # with far more, the shots' own spectra say more than the jitter model
-DOUBT_SHOTS = 4  # with so many, the jitter model's variance is doubled
 
 
-def fit_precision(deviations: Tensor, template: Template, earlier: Tensor | None = None) -> Tensor:
-    """The inverse covariance of flattened deviations, regularised as far as cross-validation asks.
+class CovarianceFit:
+    """How far to regularise a covariance, as cross-validation on these residuals (shots, 3, bins) asks.
 
     Many shots give a few bunch-wide modes plus correlations of limited reach. Fewer give a stationary
     process. A handful must lean on how any bunch jitters, or on an `earlier` model's covariance, which is
     zero where that model has no bins.
     """
-    shots, _, bins = deviations.shape
-    scale = deviations.square().mean((0, 2)).sqrt().clamp(min=1e-6).repeat_interleave(bins)
-    scaled, units = deviations.flatten(1) / scale, torch.outer(scale, scale)
-    # Lasing shifts the energy that a shot was centred on. With no say given to a common shift,
-    # that cannot leak into the reference.
-    shift, window = deviations.new_zeros(3, bins), template.current_ka / template.current_ka.max()
-    shift[LOSS] = window
-    always = NOISE_FLOOR * torch.eye(3 * bins) + 1e4 * torch.outer(shift.flatten(), shift.flatten())
-    jitter = (1 + DOUBT_SHOTS / shots) * jitter_covariance(deviations, template, always * units) / units
-    earlier_shares = (0.0,) if earlier is None else EARLIER_SHARES
-    earlier = torch.zeros_like(units) if earlier is None else earlier / units
-    choices = list(product(REACHES, MODEL_SHARES, earlier_shares))
-    fold = torch.arange(shots) * min(FOLDS, shots) // shots
-    misfit = torch.zeros(len(choices), dtype=torch.float64)
-    for held in fold.unique():
-        # The template has seen the held shots too; left in, it would hand them to the others.
-        mean = scaled[fold != held].mean(0)
-        tested = scaled[fold == held] - mean
-        for index, blend in enumerate(_blends(scaled[fold != held] - mean, window, jitter, earlier, choices)):
-            root = torch.linalg.cholesky(blend + always)
-            whitened = torch.linalg.solve_triangular(root, tested.T, upper=False)
-            misfit[index] += whitened.square().sum() + 2 * len(tested) * root.diagonal().log().sum()
-    (blend,) = _blends(scaled, window, jitter, earlier, [choices[int(misfit.argmin())]])
-    return (torch.cholesky_inverse(torch.linalg.cholesky(blend + always)) / units).contiguous()
+
+    def __init__(self, residuals: Tensor, template: Template, earlier: Tensor | None = None) -> None:
+        shots, _, bins = residuals.shape
+        self._scale = residuals.square().mean((0, 2)).sqrt().clamp(min=1e-6).repeat_interleave(bins)
+        scaled, units = residuals.flatten(1) / self._scale, torch.outer(self._scale, self._scale)
+        # Lasing shifts the energy that a shot was centred on. With no say given to a common shift,
+        # that cannot leak into the reference.
+        shift, window = residuals.new_zeros(3, bins), template.current_ka / template.current_ka.max()
+        shift[LOSS] = window
+        self._always = NOISE_FLOOR * torch.eye(3 * bins) + 1e4 * torch.outer(shift.flatten(), shift.flatten())
+        jitter = small_sample_factor(shots) * jitter_covariance(residuals, template, self._always * units)
+        self._targets = (
+            window,
+            jitter / units,
+            torch.zeros_like(units) if earlier is None else earlier / units,
+        )
+        choices = list(product(REACHES, MODEL_SHARES, (0.0,) if earlier is None else EARLIER_SHARES))
+        fold = torch.arange(shots) * min(FOLDS, shots) // shots
+        misfit = torch.zeros(len(choices), dtype=torch.float64)
+        for held in fold.unique():
+            # The template has seen the held shots too; left in, it would hand them to the others.
+            mean = scaled[fold != held].mean(0)
+            tested = scaled[fold == held] - mean
+            for index, blend in enumerate(_blends(scaled[fold != held] - mean, *self._targets, choices)):
+                root = torch.linalg.cholesky(blend + self._always)
+                whitened = torch.linalg.solve_triangular(root, tested.T, upper=False)
+                misfit[index] += whitened.square().sum() + 2 * len(tested) * root.diagonal().log().sum()
+        self._choice = choices[int(misfit.argmin())]
+
+    def precision(self, residuals: Tensor) -> Tensor:
+        """The inverse covariance of these residuals (shots, 3, bins), flattened."""
+        (blend,) = _blends(residuals.flatten(1) / self._scale, *self._targets, [self._choice])
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(blend + self._always))
+        return (inverse / torch.outer(self._scale, self._scale)).contiguous()
+
+
+def fit_reference(deviations: Tensor, template: Template, earlier: Tensor | None = None) -> GaussianReference:
+    """From deviations (shots, 3, bins) that hold no lasing."""
+    residuals = deviations - deviations.mean(0)
+    precision = CovarianceFit(residuals, template, earlier).precision(residuals)
+    return GaussianReference(template, deviations.mean(0), precision)
 
 
 def _blends(

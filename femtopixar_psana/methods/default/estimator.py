@@ -1,4 +1,4 @@
-"""From slice moments to pulses: search, inpaint, fit. Every tensor stays on one device."""
+"""From deviations to the posterior of the pulses: search, inpaint, fit. Every tensor stays on one device."""
 
 from __future__ import annotations
 
@@ -6,78 +6,109 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ..common.masks import mask_bins
+from ..common.template import SPREAD
+from .filters import MatchedFilters
 from .fit import Fit, PulseFit
 from .inpainter import Inpainter
 from .linear import Filler, FillTable
-from .prior import PulsePrior
-from .probes import Responses, make_probes
+from .modes import in_channel, slope
+from .prior import PulsePrior, shifted
 from .search import MaskSearch, Placement
 
-WIDTH_PASSES = 2  # a guessed width gives the roughness a wrong envelope, so the fit starts over from its own
+MODEL_ERROR = 0.03  # of a pulse's energy: so much may be left over where the model fits
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """`measured`, `inpainted` and `leftover` are deviations that share one energy offset.
-
-    `inpainted` is the U-Net's reference. `leftover` is the shot less its fitted pulses, and
-    `responses` are the probes' to that.
-    """
+    """The profiles are (shots, 3, bins), and are deviations that share one energy offset."""
 
     placement: Placement
-    masked_bins: Tensor
-    mask: Tensor
-    measured: Tensor
-    inpainted: Tensor
-    correction: Tensor
+    slot: Tensor  # (shots, P): bins
+    mask: Tensor  # (shots, bins)
     fit: Fit
-    leftover: Tensor
-    responses: Responses
+    pulses: Tensor  # (shots, P, 3, bins): what each adds, about its slot
+    measured: Tensor
+    without_pulses: Tensor
+    inpainted: Tensor  # the lasing-off reference
+    correction: Tensor  # the U-Net's part of that
+    responses: Tensor  # (shots, 3, places): of the matched filters, to what the fit leaves
+    shape_scores: Tensor  # (shots, 2 P): the same for a change of each pulse's width, and of its S2 scale
 
     @property
-    def unrest(self) -> Tensor:
-        """(shots, 1). A shot that is noisier than usual outside its masks is so under them too."""
-        return self.responses.band.clamp(min=1)[:, None]
-
-    @property
-    def significance(self) -> Tensor:
-        return self.fit.energy_uj / (self.unrest * self.fit.energy_err_uj)
+    def noise_level(self) -> Tensor:
+        """(shots): about 1 for a usual shot."""
+        return self.responses[:, :2].square().mean((1, 2)).sqrt()
 
 
 class Estimator:
     def __init__(self, inpainter: Inpainter, prior: PulsePrior) -> None:
-        self.inpainter, self.prior, self.template = inpainter, prior, inpainter.template
-        self.search = MaskSearch(prior, inpainter.precision, self.template)
-        self.fit = PulseFit(prior, inpainter.precision, self.template)
-        self.probes = make_probes(self.template, inpainter.precision, prior)
+        self.inpainter, self.prior, reference = inpainter, prior, inpainter.reference
+        self.template, self.mean = reference.template, reference.mean
+        self.search = MaskSearch(prior, reference)
+        self.fit = PulseFit(prior, reference, self.search.bins)
+        self.filters = MatchedFilters(reference, prior)
+        self.lag_fs, self.centroid_fs, self.sigma_fs = prior.lag_fs, prior.centroid_fs, prior.sigma_fs
+        self.shear_fs_per_mev, self.s2_scale = prior.shear_fs_per_mev, prior.s2_scale
+        self.slot_whitening = torch.linalg.inv(torch.linalg.cholesky(prior.slot_covariance)) * prior.learned
+        self.imprints = shifted(prior.imprint, self.search.bins)
         # Masks that meet are pushed apart, and at an end of the axis they are pushed inward.
-        ends = self.template.time_fs.new_tensor([[prior.window_fs[0]], [prior.window_fs[1]]])
-        reached = mask_bins(ends, self.template.time_fs, prior.pulses * prior.mask_bins + 2)
-        self.fill_table = FillTable(inpainter.precision, slice(int(reached.min()), int(reached.max()) + 1))
+        ends_fs = (self.template.time_fs[self.search.bins[[0, -1]], None] + self.centroid_fs).view(-1, 1)
+        reached = mask_bins(ends_fs, self.template.time_fs, prior.pulses * prior.mask_bins + 2)
+        self.fill_table = FillTable(reference.precision, slice(int(reached.min()), int(reached.max()) + 1))
+        widening = slope(prior.response * (self.lag_fs - self.centroid_fs[:, None])[:, None], prior.step_fs)
+        changes = torch.stack([widening, in_channel(SPREAD, prior.response[:, SPREAD])], dim=1)
+        white = shifted(changes, self.search.bins).flatten(3) @ reference.whitening
+        energy = functional.normalize(self.fit.white[:, :, :1], dim=3)
+        self.shape_filters = functional.normalize(white - white @ energy.mT * energy, dim=3) * prior.learned
 
     @torch.no_grad()
-    def __call__(self, deviations: Tensor, masks_fs: Tensor | None = None) -> Estimate:
+    def __call__(
+        self, deviations: Tensor, masks_fs: Tensor | None = None, known: Tensor | float = 0.0
+    ) -> Estimate:
+        """`masks_fs` (shots, P) take the place of the search. `known` (shots, 3, bins) adds to the mean."""
         # The masks are placed in double precision, before the network runs: its rounding, which
         # varies with batch and device, can never tip a choice.
-        placement = self.search(deviations, masks_fs)
-        masked_bins = mask_bins(placement.pulses.time_fs, self.template.time_fs, self.prior.mask_bins)
+        template, mean = self.template, self.mean + known
+        residuals = deviations - mean
+        placement = self.search(residuals, None if masks_fs is None else masks_fs - self.centroid_fs)
+        slot, own = self.search.bins[placement.place], (placement.place, self.fit.pulse)
+        masked_bins = mask_bins(
+            template.time_fs[slot] + self.centroid_fs, template.time_fs, self.prior.mask_bins
+        )
         # Tails outside the masks would pull the reference down, so the context goes without them.
-        context = self.template.centred(deviations - placement.signal)
+        context = template.centred(residuals - placement.signal)
         filler = Filler(self.fill_table, masked_bins)
         inpainting = self.inpainter.prepare(context, masked_bins, filler)
         correction = self.inpainter.correction(inpainting)
-        measured = context + placement.signal
-        corrected = measured - correction
-        placement = self.search.reweighed(placement, corrected)
-        start = placement.pulses
-        for _ in range(0 if self.prior.learned else WIDTH_PASSES):
-            start = self.fit.pulses(corrected, start, placement.expected)
-        fit = self.fit(corrected, start, placement.expected, masked_bins)
-        leftover = measured - fit.signal
-        inpainted = filler(leftover) + correction
-        mask, responses = inpainting.mask[:, 0], self.probes(leftover)
+        residuals = context + placement.signal
+        fit = self.fit(residuals - correction, placement.place, placement.energy_uj)
+        pulses, imprints = self.fit.lasing_profiles(fit), self.imprints[own].sum(1)
+        noise = residuals - imprints - on_axis(pulses, slot).sum(1)
+        allowed = MODEL_ERROR * fit.energy_uj.abs().amax(1, keepdim=True) / self.filters.uj_per_sigma
+        scale = (1 + allowed**2).rsqrt()
         return Estimate(
-            placement, masked_bins, mask, measured, inpainted, correction, fit, leftover, responses
+            placement,
+            slot,
+            inpainting.mask[:, 0],
+            fit,
+            pulses,
+            residuals + mean,
+            noise + imprints + mean,
+            filler(noise) + correction + imprints + mean,
+            correction,
+            self.filters(fit.residual) * scale[:, None],
+            (self.shape_filters[own].flatten(1, 2) @ fit.residual[..., None])[..., 0]
+            * scale.mean(1, keepdim=True),
         )
+
+
+def on_axis(profiles: Tensor, slot: Tensor) -> Tensor:
+    """Profiles (shots, P, channels, bins) about their slots, moved to these whole bins (shots, P)."""
+    bins = profiles.shape[3]
+    index = (torch.arange(bins, device=slot.device) + bins // 2 + 1 - slot[..., None, None]).clamp(
+        0, bins + 1
+    )
+    return functional.pad(profiles, (1, 1)).gather(3, index.expand_as(profiles))

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from ..common.curves import gaussian
 from ..common.masks import as_mask
-from ..common.template import CURRENT, LASING, Template
+from ..common.template import CURRENT, LASING
 from .linear import Filler, FillTable
+from .reference import GaussianReference
 from .unet import UNet
 
 # The inputs are the three channels, their detail, and the mask. Learning starts sooner with the
@@ -19,6 +20,7 @@ from .unet import UNet
 FIRST_ATTENTION = (0.1, 0.2, 0.2, 4.0, 0.1, 0.1, 1.0)
 INPUT_CHANNELS = len(FIRST_ATTENTION)
 MAX_DETAIL = 6.0
+DETAIL_WIDTHS = 2.2  # the detailed view keeps structure shorter than so many pulse widths
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +39,7 @@ class Inpainter:
     So a network with too few shots to learn from does no harm. The current is never masked.
     """
 
-    template: Template
-    precision: Tensor
+    reference: GaussianReference
     scale: Tensor
     high_pass: Tensor
     detail_scale: Tensor
@@ -46,17 +47,17 @@ class Inpainter:
 
     @cached_property
     def _whole_table(self) -> FillTable:
-        return FillTable(self.precision)
+        return FillTable(self.reference.precision)
 
-    def prepare(self, deviations: Tensor, masked_bins: Tensor, filler: Filler | None = None) -> Inpainting:
-        linear = (filler or Filler(self._whole_table, masked_bins))(deviations)
-        mask = as_mask(masked_bins, self.template.time_fs)[:, None]
+    def prepare(self, residuals: Tensor, masked_bins: Tensor, filler: Filler | None = None) -> Inpainting:
+        linear = (filler or Filler(self._whole_table, masked_bins))(residuals)
+        mask = as_mask(masked_bins, self.reference.template.time_fs)[:, None]
         # Centred again, since the first centring knew what the mask hides.
-        visible = self.template.centred(linear)
+        visible = self.reference.template.centred(linear)
         coarse = visible / self.scale[:, None]
         # Features that move, as a foil's do, are small beside the bunch-wide jitter, and look alike
         # only with the mean current put back. Without this view, training idles for thousands of steps.
-        visible[:, CURRENT] += self.template.current_ka
+        visible[:, CURRENT] += self.reference.template.current_ka
         detail = (visible @ self.high_pass / self.detail_scale[:, None]).clamp(-MAX_DETAIL, MAX_DETAIL)
         return Inpainting(mask, linear, torch.cat([coarse, detail, mask], dim=1).float())
 
@@ -67,20 +68,17 @@ class Inpainter:
         return correction
 
 
-def untrained_inpainter(
-    deviations: Tensor, template: Template, precision: Tensor, detail_fs: float
-) -> Inpainter:
-    """The network's detailed view keeps structure shorter than about `detail_fs`."""
-    smoothing = gaussian((template.time_fs[:, None] - template.time_fs) / detail_fs)
+def untrained_inpainter(residuals: Tensor, reference: GaussianReference, sigma_fs: float) -> Inpainter:
+    """For pulses of this rms width. It gives the linear fill."""
+    time_fs = reference.template.time_fs
+    smoothing = gaussian((time_fs[:, None] - time_fs) / (DETAIL_WIDTHS * sigma_fs))
     high_pass = torch.eye(len(smoothing)) - smoothing / smoothing.sum(0)
     network = UNet(INPUT_CHANNELS, 2, len(smoothing))
     with torch.no_grad():
         network.stem.weight *= torch.tensor(FIRST_ATTENTION)[:, None]
-    return Inpainter(
-        template, precision, _scale(deviations), high_pass, _scale(deviations @ high_pass), network
-    )
+    return Inpainter(reference, _scale(residuals), high_pass, _scale(residuals @ high_pass), network)
 
 
-def _scale(deviations: Tensor) -> Tensor:
+def _scale(residuals: Tensor) -> Tensor:
     # The median over bins, as the ends of the bunch vary far more than the part that lases.
-    return deviations.square().mean(0).sqrt().median(dim=1).values.clamp(min=1e-9)
+    return residuals.square().mean(0).sqrt().median(dim=1).values.clamp(min=1e-9)

@@ -1,4 +1,4 @@
-"""Which shots a model can vouch for."""
+"""Which shots a model can vouch for, and the scores by which it is tested against a run."""
 
 from __future__ import annotations
 
@@ -9,44 +9,53 @@ from torch import Tensor
 
 from ...core.status import Status
 from ..common.columns import detection_threshold
-from ..common.summary import SPREAD_TERM, SummaryRange, small_sample_factor
+from ..common.misfit import TOLERANCE, as_scores
+from ..common.summary import CURRENT_TERMS, SPREAD_TERM, SummaryRange, small_sample_factor
 from .estimator import Estimate, Estimator
 
-PEAK_SIGMAS = 5.5
-BAND_SIGMAS = 2.0
-NEGATIVE_SIGMAS = 4.5
-STRAY_SHARE = 0.15  # of the pulses' energy; less than this is their own misfit
+PEAK_SIGMAS, NOISE_LEVEL = 5.5, 2.0  # the least limits
+MARGIN = 1.4  # on what 99% of held-out shots stay within
 
 
 @dataclass(frozen=True, eq=False)
 class Limits:
     """Set on lasing-off shots. They apply to what is left of a shot once its pulses are taken out."""
 
-    usual: SummaryRange
+    summary_range: SummaryRange
     peak_sigmas: float
-    band_sigmas: float
+    noise_level: float
     detection_sigmas: float
 
-    def status(self, estimator: Estimator, estimate: Estimate, energy_uj: Tensor) -> Tensor:
-        strays, responses = self.usual.residuals(estimator.template, estimate.leftover), estimate.responses
-        own_misfit = STRAY_SHARE * energy_uj.abs().sum(1, keepdim=True) / estimator.probes.uj_per_sigma
-        lases = (responses.peaks > own_misfit.clamp(min=self.peak_sigmas)).any(1) | (
-            strays[:, SPREAD_TERM] > 1
-        )
-        restless = responses.band > (own_misfit.mean(1) / 2).clamp(min=self.band_sigmas)
+    def judge(self, estimator: Estimator, estimate: Estimate, significance: Tensor) -> tuple[Tensor, Tensor]:
+        """Each shot's status and scores, given its pulses' energies in sigmas (shots, P)."""
+        summary = self.summary_range.residuals(estimator.template, estimate.without_pulses)
+        outside = summary.abs() > 1
+        lases = (estimate.responses[:, 2] > self.peak_sigmas).any(1) | (summary[:, SPREAD_TERM] > 1)
         # No pulse gives energy back, so such a mask lies on a feature that the model has not seen.
-        restless = restless | (estimate.significance < -NEGATIVE_SIGMAS).any(1)
-        status = torch.where(restless | (strays[:, SPREAD_TERM] < -1), Status.UNFAMILIAR_BUNCH, Status.OK)
-        status = torch.where(lases, Status.UNMASKED_LASING, status)
-        return torch.where((strays[:, :SPREAD_TERM].abs() > 1).any(1), Status.UNFAMILIAR_BUNCH, status)
+        odd = (estimate.noise_level > self.noise_level) | (significance < -PEAK_SIGMAS).any(1)
+        status = torch.where(odd | outside.any(1), Status.UNFAMILIAR_BUNCH, Status.OK)
+        status = torch.where(lases & ~outside[:, :SPREAD_TERM].any(1), Status.UNMASKED_LASING, status)
+
+        # Away from the pulses, and in the slots' times, only a whole sigma matters.
+        weights = TOLERANCE + (1 - TOLERANCE) * estimator.filters.nearness
+        slot_fs = estimator.template.time_fs[estimate.slot] - estimator.prior.slot_fs
+        values = [
+            (estimate.responses[:, :2] * weights).flatten(1),
+            estimate.shape_scores,
+            TOLERANCE * slot_fs @ estimator.slot_whitening.T,
+            TOLERANCE * estimate.noise_level.log2()[:, None],
+        ]
+        # Another charge or length says all there is to say about a shot.
+        comparable = ~outside[:, CURRENT_TERMS].any(1, keepdim=True)
+        return status, as_scores(torch.cat(values, dim=1) * comparable, outside.any(1))
 
 
-def fit_limits(usual: SummaryRange, shots: int, held: Estimate, significance: Tensor) -> Limits:
+def fit_limits(summary_range: SummaryRange, shots: int, held: Estimate, significance: Tensor) -> Limits:
     """From so many training shots, and held-out ones analysed with the search running."""
-    doubt = small_sample_factor(shots)
+    inflation = small_sample_factor(shots)
     return Limits(
-        usual,
-        peak_sigmas=doubt * max(PEAK_SIGMAS, 1.4 * float(held.responses.peaks.amax(1).quantile(0.99))),
-        band_sigmas=doubt * max(BAND_SIGMAS, 1.4 * float(held.responses.band.quantile(0.99))),
-        detection_sigmas=detection_threshold(significance, doubt),
+        summary_range,
+        inflation * max(PEAK_SIGMAS, MARGIN * float(held.responses[:, 2].amax(1).quantile(0.99))),
+        inflation * max(NOISE_LEVEL, MARGIN * float(held.noise_level.quantile(0.99))),
+        detection_threshold(significance, inflation),
     )

@@ -1,4 +1,4 @@
-"""A Gaussian model of lasing-off deviations: the first guess at a masked slice, and the noise model."""
+"""The linear fill of masked slices: their expectation under the Gaussian reference."""
 
 from __future__ import annotations
 
@@ -7,12 +7,6 @@ from torch import Tensor
 from torch.linalg import cholesky_ex, solve_triangular
 
 from ..common.template import LASING
-
-
-def amplitude_noise(shapes: Tensor, channel: int, precision: Tensor) -> Tensor:
-    """The 1 sigma of the best estimate of each shape's amplitude (shapes, bins) in one channel."""
-    bins = shapes.shape[1]
-    return (shapes @ precision.view(3, bins, 3, bins)[channel, :, channel] * shapes).sum(1).rsqrt()
 
 
 class FillTable:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ...core.formatting import format_values
 from ...core.tensors import moved
+from ..common.columns import with_status
 from ..common.curves import FWHM_PER_SIGMA
 from ..common.interface import Findings, Model
 from ..common.sample import Reduced, slice_batch
@@ -19,25 +20,26 @@ from .estimator import Estimator
 from .inpainter import Inpainter
 from .limits import Limits
 from .prior import PulsePrior
-from .readout import read_out
+from .readout import Uncertainty, read_out
 
 CPU_BATCH_SHOTS, GPU_BATCH_SHOTS = 64, 512
 
 
 @dataclass(frozen=True, eq=False)
 class FastModel(Model):
-    """`held_out` is the deviations of unseen lasing-off shots, which set the limits for new pulses."""
+    """`held_out` (shots, 3, bins) is the deviations of lasing-off shots, which set the limits for new pulses."""
 
     method = "fast"
 
     inpainter: Inpainter
     prior: PulsePrior
+    uncertainty: Uncertainty
     limits: Limits
     held_out: Tensor
 
     @property
     def template(self) -> Template:
-        return self.inpainter.template
+        return self.inpainter.reference.template
 
     @property
     def pulses(self) -> int:
@@ -52,44 +54,72 @@ class FastModel(Model):
 
     def describe(self) -> list[str]:
         prior, (first, last) = self.prior, self.prior.window_fs
-        lines = [f"Masks: {self.mask_fs:.1f} fs wide, centred from {first:.1f} to {last:.1f} fs."]
         if not prior.learned:
             return [
-                *lines,
+                f"Masks: {self.mask_fs:.1f} fs wide, centred from {first:.1f} to {last:.1f} fs.",
                 "Pulses: not learned. With --lasing, errors are smaller and weak pulses keep their labels.",
             ]
-        widths_fs = (FWHM_PER_SIGMA * prior.log_sigma.exp()).tolist()
-        return [
-            *lines,
-            f"Pulses: at {format_values(prior.time_fs.tolist())} fs, {format_values(widths_fs)} fs FWHM.",
-        ]
+        times, widths, zeros = (
+            format_values(values.tolist())
+            for values in (
+                prior.slot_fs + prior.centroid_fs,
+                FWHM_PER_SIGMA * prior.sigma_fs,
+                self.uncertainty.zero_covariance.diagonal().sqrt(),
+            )
+        )
+        lines = [f"Pulses: at {times} fs, {widths} fs FWHM, under masks of {self.mask_fs:.1f} fs."]
+        if self.info.get("zero_level") == "gas monitor":
+            lines.append(f"Zero level: from the gas monitor, whose gain is left free, to {zeros} uJ.")
+        return lines
 
 
 class FastWorker:
     def __init__(self, model: FastModel, device: torch.device) -> None:
         self._model, self._device = model, device
         self._estimator = moved(Estimator(model.inpainter, model.prior), device)
-        self._limits = moved(model.limits, device)
+        self._uncertainty, self._limits = moved(model.uncertainty, device), moved(model.limits, device)
         self.batch_shots = CPU_BATCH_SHOTS if device.type == "cpu" else GPU_BATCH_SHOTS
 
-    @torch.inference_mode()
     def __call__(self, batch: Sequence[Reduced], masks_fs: Tensor | None = None) -> Findings:
-        estimator = self._estimator if masks_fs is None else self._anywhere
-        template = estimator.template
-        moments = slice_batch(batch, self._device).on_axis(template.time_fs)
-        found = estimator(template.deviations(moments), masks_fs)
+        moments = slice_batch(batch, self._device).on_axis(self._estimator.template.time_fs)
+        return self.measure(moments, masks_fs)
+
+    @torch.inference_mode()
+    def measure(self, moments: Tensor, masks_fs: Tensor | None = None) -> Findings:
+        """From moments (shots, 3, bins) on the model's axis, which are all that this method reads."""
+        estimator, template = self._estimator, self._estimator.template
+        deviations = template.deviations(moments.double())
+        if masks_fs is None:
+            found = estimator(deviations)
+        else:
+            place = estimator.search(deviations - estimator.mean).place
+            imprints, estimator = estimator.imprints[place, estimator.fit.pulse].sum(1), self._anywhere
+            found = estimator(deviations, masks_fs, imprints)
+        columns = read_out(estimator, found, self._uncertainty)
+        significance = columns["pulse_energy_uj"] / columns["pulse_energy_err_uj"]
+        status, scores = self._limits.judge(estimator, found, significance)
         return Findings(
-            read_out(estimator, found, self._limits),
+            with_status(columns, status, self._limits.detection_sigmas),
             found.mask,
             lambda: (template.moments(found.measured), template.moments(found.inpainted)),
+            scores=scores,
+            slice_moments=moments,
         )
 
     @cached_property
     def _anywhere(self) -> Estimator:
-        """For masks that are given: the usual search knows only the places where pulses were seen."""
-        prior, (first, last) = self._model.prior, self._model.template.core_fs
-        vague = torch.eye(prior.pulses).to(prior.time_fs) * (last - first) ** 2
-        return moved(
-            Estimator(self._model.inpainter, replace(prior, window_fs=(first, last), time_covariance=vague)),
-            self._device,
+        """For masks that are given, which may lie anywhere and need hold no slot."""
+        prior, inpainter, (first, last) = (
+            self._model.prior,
+            self._model.inpainter,
+            self._model.template.core_fs,
         )
+        vague = torch.eye(prior.pulses).to(prior.slot_fs) * (last - first) ** 2
+        anywhere = replace(
+            prior,
+            window_fs=(first, last),
+            slot_covariance=vague,
+            imprint=0 * prior.imprint,
+            imprint_modes=0 * prior.imprint_modes,
+        )
+        return moved(Estimator(inpainter, anywhere), self._device)

@@ -1,88 +1,78 @@
-"""What is known about the pulses before a shot is seen."""
+"""The prior on what each slot of the foil adds to a shot: equations 3 and 4 of docs/method.md."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import sqrt
+from math import pi, sqrt
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from ..common.curves import ROOT_TWO_PI, gaussian
-from ..common.template import Template
-
-ROUGHNESS_LENGTHS = (1.0, 0.4, 0.15, 1e-3)  # in pulse sigmas; the last is single bins
-ENVELOPE_SIGMAS = 1.25
-MEAN_OF_PEAK = sqrt(0.5)  # a Gaussian's mean height, weighed by itself
+from ..common.template import CURRENT, LOSS, SPREAD
 
 
 @dataclass(frozen=True, eq=False)
 class PulsePrior:
-    """Pulses in order of time. Nothing here says how strong a given shot's pulses are.
+    """For P pulses in order of time. Nothing here says how strong a given shot's pulses are.
 
-    A pulse is a Gaussian plus roughness, both in proportion to its energy. `roughness` is (3, lengths):
-    the flow of charge that lasing causes, structure in the power, and departures from equation S2.
-    `heat_per_gw` is the scale that S2 lacks, `heat_shares` each pulse's part of that, and `heat_scatter`
-    its relative jitter. Strong lasing heats more than in proportion, by the exponent `heat_bend`.
-    Electrons that lose energy arrive earlier by `shear_fs_per_mev`, so the current follows the slope of
-    the power. The flow's roughness is in units of `shear_range_fs_per_mev`.
-    `signature` is the mark that a slot leaves in the current; see `learn_signature`.
+    Each profile is (P, 3, bins) or (P, modes, 3, bins), with its slot at the middle bin.
     """
 
-    window_fs: tuple[float, float]
-    mask_bins: int
-    time_fs: Tensor
-    time_covariance: Tensor
-    signature: Tensor
-    log_sigma: Tensor
-    log_sigma_scatter: Tensor
-    roughness: Tensor
-    shear_fs_per_mev: float
-    shear_range_fs_per_mev: float
-    heat_per_gw: float
-    heat_shares: Tensor
-    heat_bend: float
-    heat_scatter: Tensor
+    step_fs: float
+    imprint: Tensor  # what a slot adds, whether or not it lases
+    imprint_modes: Tensor  # 1 sigma of each way in which that varies
+    response: Tensor  # what each uJ adds; its LOSS sums to 1 uJ
+    nonlinearity: Tensor  # how the response changes with `strength`
+    response_modes: Tensor  # 1 sigma of each way in which it varies; they carry no energy
+    slot_fs: Tensor  # (P): the mean time of each slot
+    slot_covariance: Tensor  # (P, P)
+    current_weights: Tensor  # (bins): the current's sum under them adds to the log odds of a slot
+    window_fs: tuple[float, float]  # where slots may be
     typical_uj: float
-    learned: bool
+    mask_bins: int
+    learned: bool  # from a lasing run
 
     @property
     def pulses(self) -> int:
-        return len(self.time_fs)
+        return len(self.slot_fs)
 
     @property
-    def sigma_fs(self) -> float:
-        return float(self.log_sigma.mean().exp())
+    def lag_fs(self) -> Tensor:
+        return lags_fs(self.response.shape[2], self.step_fs).to(self.response)
 
     @property
-    def peak_gw(self) -> float:
-        """Of a typical pulse."""
-        return self.typical_uj / (ROOT_TWO_PI * self.sigma_fs)
+    def centroid_fs(self) -> Tensor:
+        """(P): of the mean pulse, from its slot."""
+        return self.response[:, LOSS] @ self.lag_fs * self.step_fs
 
-    def heat_scale(self, template: Template) -> Tensor:
-        """The SPREAD for each GW, in each bin: that of the nearest pulse."""
-        nearness = -0.5 * ((template.time_fs[:, None] - self.time_fs) / self.log_sigma.mean().exp()) ** 2
-        return self.heat_per_gw * nearness.softmax(1) @ self.heat_shares
+    @property
+    def sigma_fs(self) -> Tensor:
+        """(P): of the Gaussian with the mean pulse's sum of squares, which noisy tails hardly change."""
+        return 1 / (2 * sqrt(pi) * self.response[:, LOSS].square().sum(1) * self.step_fs)
 
-    def mixing(self, template: Template) -> Tensor:
-        """The matrix from a pulse's three parts, in GW, to the deviations; both flattened."""
-        same = torch.eye(len(template.time_fs)).to(template.time_fs)
-        (slope,) = torch.gradient(same, spacing=template.step_fs, dim=0)
-        none, heat = torch.zeros_like(same), self.heat_scale(template).diag()
-        rows = (
-            (self.shear_range_fs_per_mev * slope, self.shear_fs_per_mev * slope, none),
-            (none, same, none),
-            (none, heat, heat),
-        )
-        return torch.cat([torch.cat(row, dim=1) for row in rows])
+    @property
+    def s2_scale(self) -> Tensor:
+        """(P): equation S2 for each GW."""
+        return self.response[:, SPREAD].sum(1) * self.step_fs
 
-    def roughness_covariance(self, time_fs: Tensor) -> Tensor:
-        """(3, bins, bins), relative to the envelope of the pulse."""
-        lengths_fs = self.sigma_fs * time_fs.new_tensor(ROUGHNESS_LENGTHS)
-        distance = (time_fs[:, None] - time_fs) / lengths_fs[:, None, None]
-        return torch.tensordot(self.roughness**2, gaussian(distance), dims=1)
+    @property
+    def shear_fs_per_mev(self) -> Tensor:
+        """(P): how much earlier electrons arrive for the energy that they lose, by the charge that moves."""
+        return -(self.response[:, CURRENT] * (self.lag_fs - self.centroid_fs[:, None])).sum(1) * self.step_fs
+
+    def strength(self, energy_uj: Tensor) -> Tensor:
+        """0 for a typical pulse. It grows slowly, so that a stronger run than was seen still fits."""
+        return ((1 + energy_uj.clamp(min=0) / self.typical_uj) / 2).log()
 
 
-def strength(of_peak: Tensor) -> Tensor:
-    """What `heat_bend` is the exponent of, for a power in typical peaks: 1 within a typical pulse."""
-    return (1 + of_peak.abs()) / (1 + MEAN_OF_PEAK)
+def lags_fs(bins: int, step_fs: float) -> Tensor:
+    return (torch.arange(bins, dtype=torch.float64) - bins // 2) * step_fs
+
+
+def shifted(profiles: Tensor, places: Tensor) -> Tensor:
+    """Profiles (..., bins) with their middle moved to each of these bins (places): (places, ..., bins)."""
+    bins = profiles.shape[-1]
+    return (
+        functional.pad(profiles, (bins, bins)).unfold(-1, bins, 1).movedim(-2, 0)[bins + bins // 2 - places]
+    )

@@ -1,75 +1,103 @@
-"""Turns an estimate into the numbers and the status that users get."""
+"""From the posterior to energies, times, widths and power, with their errors: equation 7 of docs/method.md."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from ..common.columns import nearest_pulse_sums, pulse_columns, with_status
+from ..common.columns import nearest_pulse_sums, pulse_columns
 from ..common.curves import FWHM_PER_SIGMA, unit_pulse
-from ..common.template import CURRENT, LOSS, Template
-from .estimator import Estimate, Estimator
-from .limits import Limits
+from ..common.template import CURRENT, LOSS, S2_EXPONENT, SPREAD
+from .estimator import Estimate, Estimator, on_axis
+from .modes import slope
 
 IMAGING_ERROR = 0.02  # of a pulse's energy: the electrons that lost most are too faint to be seen
+SHEAR_ERROR = 0.3  # of each correction for shear, which is to first order
+MOST_GAIN = 2.0  # for shear, beyond which the first order means nothing
 
 
-class PulseEnergies(NamedTuple):
-    """(shots, pulses), their covariance, and the factor on the power in each bin."""
+@dataclass(frozen=True, eq=False)
+class Uncertainty:
+    """What calibration leaves open: each pulse's zero level (P, P), and a factor on the fit's errors."""
 
-    energy_uj: Tensor
-    covariance: Tensor
-    gain: Tensor
-
-    @property
-    def error_uj(self) -> Tensor:
-        return self.covariance.diagonal(dim1=1, dim2=2).sqrt()
-
-    @property
-    def significance(self) -> Tensor:
-        return self.energy_uj / self.error_uj
+    zero_covariance: Tensor
+    error_scale: float = 1.0
 
 
-def pulse_energies(template: Template, estimate: Estimate) -> PulseEnergies:
-    fit = estimate.fit
-    sigma_fs = fit.whole.log_sigma.exp()
-    shapes = unit_pulse(template.time_fs, fit.whole.time_fs, sigma_fs)
-    # Charge that lasing moves along a chirp hides part of its loss from equation S1.
-    (chirp,) = torch.gradient(template.moments(estimate.leftover)[:, LOSS], spacing=template.step_fs, dim=1)
-    gains = (1 + fit.shear_fs_per_mev[..., None] * chirp[:, None]).clamp(0.5, 2)
-    pulse_gain, gain = (shapes * gains).sum(2) / shapes.sum(2), (shapes * gains).sum(1) / shapes.sum(1)
-    energy_uj = pulse_gain * fit.energy_uj
-    error_gain = pulse_gain * estimate.unrest
-    covariance = fit.energy_covariance * error_gain[:, :, None] * error_gain[:, None, :]
-    unseen_uj2 = (IMAGING_ERROR * energy_uj) ** 2 + estimate.responses.stray_uj[:, None] ** 2
-    covariance = covariance + torch.diag_embed(unseen_uj2)
-    lacking_uj2 = (estimate.placement.doubt_uj**2 - covariance.diagonal(dim1=1, dim2=2)).clamp(min=0)
-    return PulseEnergies(energy_uj, covariance + torch.diag_embed(lacking_uj2), gain)
+def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty) -> dict[str, Tensor]:
+    """The result's columns for a batch, but for status and pulse count."""
+    template, fit, step_fs = estimator.template, estimate.fit, estimator.template.step_fs
+    energy_uj, power_gw, pulses = fit.energy_uj, estimate.pulses[:, :, LOSS], fit.scales.shape[1]
+    # A shot that is noisier than usual outside its pulses is so under them too.
+    error_scale = uncertainty.error_scale * estimate.noise_level.clamp(min=1)[:, None]
+    # Products of these (shots, P, draws, terms) are the covariances of the profiles' amplitudes.
+    factor = fit.inverse_root().unflatten(2, (pulses, -1)).movedim(2, 1) * fit.scales[:, :, None]
+    factor = (factor * error_scale[..., None, None])[..., : 1 + estimator.fit.modes]
+    profiles = estimator.fit.profiles[:, : factor.shape[3], LOSS]
 
+    lag_fs, sigma_fs = estimator.lag_fs - estimator.centroid_fs[:, None], estimator.sigma_fs
+    weights = torch.stack([lag_fs, lag_fs**2], dim=2) * step_fs
+    weights = weights - (profiles[:, :1] @ weights) * step_fs
+    noise_uj = estimator.fit.noise_uj[estimate.placement.place, estimator.fit.pulse]
+    per_uj = energy_uj / (energy_uj**2 + noise_uj**2)  # the inverse of the energy, but safe at zero
+    shift_fs, widening = ((power_gw[:, :, None] @ weights)[:, :, 0] * per_uj[..., None]).unbind(2)
+    errors = (factor @ (profiles @ weights)).norm(dim=2) / torch.hypot(energy_uj, noise_uj)[..., None]
+    width_fs = (sigma_fs**2 + widening - shift_fs**2).clamp(min=sigma_fs**2 / 4).sqrt()
+    time_fs = template.time_fs[estimate.slot] + estimator.centroid_fs + shift_fs
 
-def read_out(estimator: Estimator, estimate: Estimate, limits: Limits) -> dict[str, Tensor]:
-    """The result's columns for a batch, pulses in order of time."""
-    template, fit = estimator.template, estimate.fit
-    energy_uj, covariance, gain = energies = pulse_energies(template, estimate)
-    measured = template.moments(estimate.measured)
-    s1_power_gw = (
-        measured[:, CURRENT] * (template.moments(estimate.inpainted) - measured)[:, LOSS] * estimate.mask
-    )
-    power_err_gw = torch.zeros_like(gain).scatter(1, estimate.masked_bins, fit.power_err_gw)
+    gain, moved_fs = _without_shear(estimator, estimate, time_fs, width_fs, per_uj)
+    of_energy = factor[..., 0] * gain[..., None]
+    own_variance = (IMAGING_ERROR**2 + (SHEAR_ERROR * (gain - 1)) ** 2) * energy_uj**2
+    covariance = of_energy @ of_energy.mT + uncertainty.zero_covariance
+    covariance = covariance + torch.diag_embed(own_variance + estimate.placement.energy_variance)
+    time_variance = errors[..., 0] ** 2 + estimate.placement.time_variance + (SHEAR_ERROR * moved_fs) ** 2
+
+    power_variance = ((factor.mT @ factor @ profiles) * profiles).sum(2)
+    power_variance = power_variance + uncertainty.zero_covariance.diagonal()[:, None] * profiles[:, 0] ** 2
+    both = torch.stack([power_gw * gain[..., None], power_variance * gain[..., None] ** 2], dim=2)
+    place = estimate.slot + moved_fs / step_fs
+    before, after = (on_axis(both, place.floor().nan_to_num(0).long() + more) for more in (0, 1))
+    power_gw, power_variance = (
+        before.lerp(after, (place % 1)[..., None, None]).sum(1) * estimate.mask[:, None]
+    ).unbind(1)
+
+    measured, reference = template.moments(estimate.measured), template.moments(estimate.inpainted)
+    s1_power_gw = measured[:, CURRENT] * (reference - measured)[:, LOSS] * estimate.mask
     per_pulse = {
-        "pulse_energy_uj": energy_uj,
-        "pulse_energy_err_uj": energies.error_uj,
-        "pulse_s1_energy_uj": nearest_pulse_sums(
-            s1_power_gw, template.time_fs, template.step_fs, fit.gaussians.time_fs
-        ),
-        "pulse_time_fs": fit.whole.time_fs,
-        "pulse_fwhm_fs": FWHM_PER_SIGMA * fit.whole.log_sigma.exp(),
+        "pulse_energy_uj": gain * energy_uj,
+        "pulse_energy_err_uj": covariance.diagonal(dim1=1, dim2=2).sqrt(),
+        "pulse_s1_energy_uj": nearest_pulse_sums(s1_power_gw, template.time_fs, step_fs, time_fs),
+        "pulse_time_fs": time_fs + moved_fs,
+        "pulse_time_err_fs": time_variance.sqrt(),
+        "pulse_fwhm_fs": FWHM_PER_SIGMA * width_fs,
+        "pulse_fwhm_err_fs": FWHM_PER_SIGMA * errors[..., 1] / (2 * sigma_fs),
     }
-    columns = pulse_columns(per_pulse, covariance) | {
-        "power_gw": fit.signal[:, LOSS] * gain * estimate.mask,
-        "power_err_gw": power_err_gw * gain * estimate.unrest,
+    return pulse_columns(per_pulse, covariance) | {
+        "power_gw": power_gw,
+        "power_err_gw": power_variance.sqrt(),
         "s1_power_gw": s1_power_gw,
     }
-    return with_status(columns, limits.status(estimator, estimate, energy_uj), limits.detection_sigmas)
+
+
+def _without_shear(
+    estimator: Estimator, estimate: Estimate, time_fs: Tensor, width_fs: Tensor, per_uj: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The factor on each pulse's energy, and what to add to its time, as (shots, P).
+
+    Electrons that lose energy arrive earlier. Along a chirp that hides part of their loss from equation S1,
+    and it moves the rest by the shear times their added mean square energy for each unit of loss.
+    """
+    template, shear = estimator.template, estimator.shear_fs_per_mev
+    moments = template.moments(estimate.without_pulses)
+    local = torch.stack([moments[:, CURRENT], slope(moments[:, LOSS], template.step_fs)], dim=2)
+    current_ka, chirp = (unit_pulse(template.time_fs, time_fs, width_fs) @ local * template.step_fs).unbind(2)
+    current_ka = current_ka.clamp(min=template.current_ka.mean() / 10)
+    s2_scale = estimator.s2_scale + per_uj * (
+        estimate.pulses[:, :, SPREAD].sum(2) * template.step_fs - estimator.s2_scale * estimate.fit.energy_uj
+    )
+    loss_mev = estimate.pulses[:, :, LOSS].square().sum(2) * template.step_fs * per_uj / current_ka
+    return (1 + shear * chirp).clamp(1 / MOST_GAIN, MOST_GAIN), shear * (
+        s2_scale * current_ka ** (1 - S2_EXPONENT) + loss_mev
+    )

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import ChainedScheduler, CosineAnnealingLR, LinearLR
 
 from ..common.curves import gaussian
+from ..common.masks import mask_bins
 from ..common.template import LASING
 from ..common.training_loop import ROUND_STEPS, TrainingPlan
 from .inpainter import Inpainter, Inpainting
+from .prior import PulsePrior, shifted
+from .search import MaskSearch
 from .unet import UNet
 
-BATCH_SHOTS = 32
+BATCH_SHOTS, ANYWHERE_SHOTS = 32, 4
+PLACEMENT_DRAWS = 4
 PATIENCE_ROUNDS = 8
 VALIDATION_BATCHES = 32
 LEARNING_RATE = 6e-3
@@ -26,12 +29,20 @@ AVERAGING = 0.98
 MaskedBatch = tuple[Tensor, Inpainting]
 
 
+@dataclass(frozen=True, eq=False)
+class _Slots:
+    """Residuals (shots, 3, bins), and draws of their slots' places (shots, draws, P)."""
+
+    residuals: Tensor
+    place: Tensor
+
+
 class _Loss:
     """The mean square error of the masked slices, over that of the linear fill: 1 when untrained."""
 
     def __init__(self, inpainter: Inpainter, sigma_fs: float, batches: list[MaskedBatch]) -> None:
         # Camera noise cannot be predicted and would drown the gradient, so the error is smoothed first.
-        time_fs = inpainter.template.time_fs
+        time_fs = inpainter.reference.template.time_fs
         self._smoothing = gaussian((time_fs[:, None] - time_fs) / (0.5 * sigma_fs))
         # The ends of the bunch would drown it too, so each bin counts by its own linear error.
         squares = torch.cat(
@@ -53,19 +64,32 @@ def inpainting_plan(
     inpainter: Inpainter,
     training: Tensor,
     validation: Tensor,
-    draw_masks: Callable[[Tensor], Tensor],
-    sigma_fs: float,
+    prior: PulsePrior,
     rounds: int,
     earlier: dict[str, Tensor] | None,
 ) -> TrainingPlan:
-    """`sigma_fs` is that of a pulse. The learning rate falls to zero over the `rounds`."""
+    """For lasing-off deviations (shots, 3, bins). The learning rate falls to zero over the `rounds`."""
+    template, search = inpainter.reference.template, MaskSearch(prior, inpainter.reference, lasing=False)
+    (first, last), centroid_fs = template.core_fs, prior.centroid_fs
+    imprints = shifted(prior.imprint, search.bins)
 
-    def masked(shots: Tensor) -> MaskedBatch:
-        batch = shots[torch.randint(len(shots), (BATCH_SHOTS,))]
-        return batch, inpainter.prepare(batch, draw_masks(batch))
+    def placed(deviations: Tensor) -> _Slots:
+        residuals = deviations - inpainter.reference.mean
+        place = torch.stack([search(residuals, draw=True).place for _ in range(PLACEMENT_DRAWS)], dim=1)
+        return _Slots(residuals, place)
 
-    held = [masked(validation) for _ in range(VALIDATION_BATCHES)]
-    loss, steps = _Loss(inpainter, sigma_fs, held), max(1, rounds * ROUND_STEPS)
+    def masked(shots: _Slots) -> MaskedBatch:
+        """Most masks lie on that shot's slots, which tells the network where they are."""
+        rows = torch.randint(len(shots.place), (BATCH_SHOTS,))
+        place = shots.place[rows, torch.randint(PLACEMENT_DRAWS, (BATCH_SHOTS,))]
+        batch = template.centred(shots.residuals[rows] - imprints[place, torch.arange(prior.pulses)].sum(1))
+        centres_fs = template.time_fs[search.bins[place]] + centroid_fs
+        centres_fs[:ANYWHERE_SHOTS].uniform_(first, last)
+        return batch, inpainter.prepare(batch, mask_bins(centres_fs, template.time_fs, prior.mask_bins))
+
+    learned_from, judged_on = placed(training), placed(validation)
+    held = [masked(judged_on) for _ in range(VALIDATION_BATCHES)]
+    loss, steps = _Loss(inpainter, float(prior.sigma_fs.mean()), held), max(1, rounds * ROUND_STEPS)
 
     def validation_loss(network: UNet) -> float:
         return sum(float(loss(replace(inpainter, network=network), *batch)) for batch in held) / len(held)
@@ -78,7 +102,7 @@ def inpainting_plan(
     return TrainingPlan(
         inpainter.network,
         optimiser,
-        lambda: loss(inpainter, *masked(training)),
+        lambda: loss(inpainter, *masked(learned_from)),
         validation_loss,
         PATIENCE_ROUNDS,
         scheduler=ChainedScheduler([decay, warm_up]),

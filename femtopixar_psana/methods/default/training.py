@@ -1,34 +1,43 @@
-"""Trains the default method."""
+"""Trains the default method on lasing-off shots and, if there is one, a lasing run."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import replace
+from math import isfinite
+from statistics import median
 
 import torch
 from torch import Tensor
 
+from ...core.errors import InputError
 from ...core.job import Job
-from ..common.masks import mask_bins
-from ..common.sample import Sample
+from ...core.sampling import subsample
+from ...imaging.slices import choose_time_axis
+from ..common.masks import check_masks
+from ..common.sample import Sample, by_reason, moments_of
 from ..common.selection import LasingOff, choose_lasing
 from ..common.settings import FAST_ROUNDS, TrainSettings
 from ..common.summary import fit_summary_range
 from ..common.template import fit_template
 from ..common.training_loop import run_training
+from .adaptation import FEWEST_SHOTS, from_lasing_alone
+from .calibration import ROUNDS, Calibration, Free, Run, calibrate
 from .carry_over import carried_covariance, carried_weights
-from .covariance import fit_precision
+from .covariance import fit_reference
+from .finishing import estimated, finish_model
+from .guess import likeliest_width, without_lasing
 from .inpainter import Inpainter, untrained_inpainter
 from .model import FastModel
 from .prior import PulsePrior
-from .search import MaskSearch
+from .readout import Uncertainty
+from .reference import GaussianReference
 from .self_supervision import inpainting_plan
-from .targeting import finish_model, learn_prior
 
 VALIDATION_SHARE = 0.1
-MOST_VALIDATION_SHOTS = 1500
+MOST_VALIDATION_SHOTS, MOST_CALIBRATION_SHOTS, MOST_LASING_ALONE = 1500, 8000, 4000
 FEWEST_FOR_NETWORK = 40
-MOST_HELD_OUT = 500
-DETAIL_SIGMAS = 2.2
+TRUST_IN_ERRORS = 100  # they count as so many held-out pulses that bear them out
+ROUNDS_WITH_NETWORK = 2
 
 
 def train_fast(
@@ -38,44 +47,78 @@ def train_fast(
     if len(off.shots) < FEWEST_FOR_NETWORK:  # all are needed for the mean, and they cannot train a network
         held = 0
     template = fit_template(off.moments[held:], off.time_fs)
+    check_masks(template, settings)
     deviations = template.deviations(off.moments)
     training, validation = deviations[held:], deviations[: held or None]
-    usual = fit_summary_range(template, deviations)
-    on = None if lasing is None else choose_lasing(lasing, template, usual)[1]
+    summary_range = fit_summary_range(template, deviations)
+    on = None if lasing is None else choose_lasing(lasing, template, summary_range)[1]
 
-    def linear_model() -> tuple[Tensor, dict]:
-        precision = fit_precision(
-            training, template, carried_covariance(start, off.time_fs) if start else None
-        )
-        return precision, vars(learn_prior(template, precision, on, settings, job.progress))
+    def linear_model() -> dict:
+        earlier = carried_covariance(start, off.time_fs) if start else None
+        reference = fit_reference(training, template, earlier)
+        if on is None:
+            found = Calibration(reference, without_lasing(reference, settings))
+        else:
+            first = Calibration(reference, likeliest_width(reference, on, settings))
+            free, run = Free.NOISE if held else Free.PULSES, Run(on, training[:MOST_CALIBRATION_SHOTS])
+            with torch.random.fork_rng(devices=[]):
+                found = calibrate(first, run, free, ROUNDS[free], settings, job.progress, earlier)
+        reference = found.reference
+        return {
+            "gaussian": (reference.mean, reference.precision),
+            "prior": vars(found.prior),
+            "scatter": found.scatter,
+        }
 
-    precision, members = job.checkpoints.kept("linear", linear_model)
-    prior = PulsePrior(**members)
-    inpainter = untrained_inpainter(training, template, precision, DETAIL_SIGMAS * prior.sigma_fs)
+    kept = job.checkpoints.kept("linear", linear_model)
+    reference, prior = GaussianReference(template, *kept["gaussian"]), PulsePrior(**kept["prior"])
+    inpainter = untrained_inpainter(training, reference, float(prior.sigma_fs.mean()))
     losses: list[float] = []
     if held:
         rounds = FAST_ROUNDS if settings.max_rounds is None else settings.max_rounds
         weights = carried_weights(start, inpainter) if start else None
-        plan = inpainting_plan(
-            inpainter, training, validation, _mask_drawer(inpainter, prior), prior.sigma_fs, rounds, weights
-        )
+        plan = inpainting_plan(inpainter, training, validation, prior, rounds, weights)
         losses, _ = run_training(plan, rounds, settings.max_minutes, job)
-    info = off.info(held) | {"validation_losses": losses}
-    return finish_model(inpainter, prior, on, validation[:MOST_HELD_OUT].float(), usual, info)
+        inpainter = _with_held_out_noise(inpainter, prior, validation)
+        if on is not None:
+            corrected = Run(on - estimated(inpainter, prior, on)[0].correction)
+            last = Calibration(inpainter.reference, prior, kept["scatter"])
+            prior = calibrate(last, corrected, Free.PULSES, ROUNDS_WITH_NETWORK, settings).prior
+    readings = [shot.gem_uj for shot in off.shots if isfinite(shot.gem_uj)]
+    info = off.info(held) | {
+        "validation_losses": losses,
+        "zero_level": "lasing off",
+        "gem_pedestal_uj": median(readings) if readings else 0.0,
+    }
+    return finish_model(
+        inpainter, prior, Uncertainty(0 * prior.slot_covariance), validation, summary_range, info
+    )
 
 
-def _mask_drawer(inpainter: Inpainter, prior: PulsePrior) -> Callable[[Tensor], Tensor]:
-    """Most masks go near where that shot would lase. The rest go anywhere, for other delays."""
-    template = inpainter.template
-    first, last = template.core_fs
-    search = MaskSearch(prior, inpainter.precision, template)
+def train_on_lasing(lasing: Sample, settings: TrainSettings, job: Job) -> FastModel:
+    """With no lasing-off shots. The network stays untrained, as it would learn what the pulses leave."""
+    shots = [shot for shot in lasing.shots if isfinite(shot.gem_uj)]
+    least = max(settings.min_shots, FEWEST_SHOTS)
+    if len(shots) < least:
+        raise InputError(
+            f"without a lasing-off run, training needs {least} usable lasing shots with a gas monitor's "
+            f"reading, and there are {len(shots)} ({len(lasing.shots) - len(shots)} lack a reading; left out: "
+            f"{by_reason(lasing.left_out)}); name the monitor with --use gem=NAME, or add a lasing-off run"
+        )
+    shots = subsample(shots, MOST_LASING_ALONE)
+    time_fs = torch.from_numpy(
+        choose_time_axis([s.slices for s in shots], settings.step_fs, settings.axis_fs)
+    )
+    gem_uj, info = time_fs.new_tensor([shot.gem_uj for shot in shots]), {"left_out": dict(lasing.left_out)}
+    model = from_lasing_alone(moments_of(shots, time_fs), time_fs, gem_uj, settings, info, job.progress)
+    return replace(model, info={name: value for name, value in model.info.items() if name != "adapted"})
 
-    def draw(batch: Tensor) -> Tensor:
-        centres_fs = first + (last - first) * torch.rand(len(batch), prior.pulses, dtype=torch.float64)
-        near = slice(len(batch) // 4, None)
-        blur_fs = 0.4 * prior.sigma_fs * torch.randn_like(centres_fs[near])
-        centres_fs[near] = search.drawn_times(batch[near]) + blur_fs
-        width_bins = round(prior.mask_bins * float(torch.empty(()).uniform_(0.8, 1.2)))
-        return mask_bins(centres_fs, template.time_fs, width_bins)
 
-    return draw
+def _with_held_out_noise(inpainter: Inpainter, prior: PulsePrior, validation: Tensor) -> Inpainter:
+    """The network removes some noise, and the covariance has fitted some. Unseen shots tell what is left."""
+    _, energy_uj, error_uj = estimated(inpainter, prior, validation)
+    squares = (energy_uj / error_uj).square()
+    ratio = (squares.nansum() + TRUST_IN_ERRORS) / (squares.numel() + TRUST_IN_ERRORS)
+    return replace(
+        inpainter, reference=replace(inpainter.reference, precision=inpainter.reference.precision / ratio)
+    )
