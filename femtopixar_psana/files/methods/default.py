@@ -26,9 +26,9 @@ PER_UJ = f"({UNITS})/uJ"
 PRIOR = {
     "imprint": Field("what each slot adds, with the slot at bin T // 2", UNITS, ("P", 3, "T")),
     "imprint_modes": Field("1 sigma of each way in which that varies", UNITS, ("P", "K", 3, "T")),
-    "response": Field("what each uJ of a typical pulse adds, likewise", PER_UJ, ("P", 3, "T")),
-    "nonlinearity": Field("its change with log((1 + energy / typical_uj) / 2)", PER_UJ, ("P", 3, "T")),
+    "response": Field("what each uJ adds, likewise", PER_UJ, ("P", 3, "T")),
     "response_modes": Field("1 sigma of each way in which it varies", PER_UJ, ("P", "M", 3, "T")),
+    "s2_exponent": Field("by which equation S2 grows faster than the power"),
     "slot_fs": Field("mean time of each slot", "fs", ("P",)),
     "slot_covariance": Field("of the slots' times", "fs^2", ("P", "P")),
     "current_weights": Field("weights on the current that add to the log odds of a slot", "1/kA", ("T",)),

@@ -14,7 +14,6 @@ LENGTHS = np.array([1.0, 0.4, 0.15, 1e-3])  # of the process, in pulse widths
 ENVELOPE, PEDESTAL_SHARE = 1.25, 0.3
 TAPS = np.arange(-4, 4.1, 0.5)
 COMPONENTS = 16  # kept of the process in each of its three parts
-BEND_PER_STRENGTH = 0.83  # the exponent applied to 1 + 0.71 x, and the strength is the logarithm of 1 + x
 
 
 def migrate(values: Values, version: int) -> Values:
@@ -47,7 +46,7 @@ def _profiles(prior: Values, lag_fs: np.ndarray) -> Values:
         "imprint": 0 * response,
         "imprint_modes": 0 * response[:, None],
         "response": response,
-        "nonlinearity": response * np.array([0, 0, BEND_PER_STRENGTH * prior["heat_bend"]])[:, None],
+        "s2_exponent": prior["heat_bend"],
         "response_modes": np.array(modes),
         "slot_fs": prior["time_fs"],
         "slot_covariance": prior["time_covariance"],

@@ -16,6 +16,7 @@ from ...core.progress import Progress, silent
 from ...core.tensors import select
 from ..common.settings import TrainSettings
 from ..common.summary import small_sample_factor
+from ..common.template import SPREAD
 from .covariance import CovarianceFit
 from .guess import width_in_bins
 from .modes import first_scatter, with_scatter
@@ -150,7 +151,8 @@ def _groups(state: Calibration, run: Run, free: Free, draw: bool) -> tuple[list[
 
 
 def _zeroed(prior: PulsePrior, line: MonitorLine) -> PulsePrior:
-    weakest = prior.response + prior.strength(0 * line.zero_uj)[:, None, None] * prior.nonlinearity
+    weakest = prior.response.clone()
+    weakest[:, SPREAD] *= prior.strength(0 * weakest[:, SPREAD]) ** prior.s2_exponent
     return replace(prior, imprint=prior.imprint + line.zero_uj[:, None, None] * weakest)
 
 

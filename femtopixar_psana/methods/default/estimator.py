@@ -10,12 +10,12 @@ from torch.nn import functional
 
 from ..common.masks import mask_bins
 from ..common.template import SPREAD
-from .filters import MatchedFilters
+from .filters import NARROW_PLACES, MatchedFilters
 from .fit import Fit, PulseFit
 from .inpainter import Inpainter
 from .linear import Filler, FillTable
 from .modes import in_channel, slope
-from .prior import PulsePrior, shifted
+from .prior import PulsePrior, on_axis, shifted
 from .search import MaskSearch, Placement
 
 MODEL_ERROR = 0.03  # of a pulse's energy: so much may be left over where the model fits
@@ -40,7 +40,7 @@ class Estimate:
     @property
     def noise_level(self) -> Tensor:
         """(shots): about 1 for a usual shot."""
-        return self.responses[:, :2].square().mean((1, 2)).sqrt()
+        return self.responses[:, :2, :NARROW_PLACES].square().mean((1, 2)).sqrt()
 
 
 class Estimator:
@@ -75,9 +75,8 @@ class Estimator:
         residuals = deviations - mean
         placement = self.search(residuals, None if masks_fs is None else masks_fs - self.centroid_fs)
         slot, own = self.search.bins[placement.place], (placement.place, self.fit.pulse)
-        masked_bins = mask_bins(
-            template.time_fs[slot] + self.centroid_fs, template.time_fs, self.prior.mask_bins
-        )
+        centres_fs = template.time_fs[slot] + self.centroid_fs
+        masked_bins = mask_bins(centres_fs, template.time_fs, self.prior.mask_bins)
         # Tails outside the masks would pull the reference down, so the context goes without them.
         context = template.centred(residuals - placement.signal)
         filler = Filler(self.fill_table, masked_bins)
@@ -87,8 +86,9 @@ class Estimator:
         fit = self.fit(residuals - correction, placement.place, placement.energy_uj)
         pulses, imprints = self.fit.lasing_profiles(fit), self.imprints[own].sum(1)
         noise = residuals - imprints - on_axis(pulses, slot).sum(1)
-        allowed = MODEL_ERROR * fit.energy_uj.abs().amax(1, keepdim=True) / self.filters.uj_per_sigma
-        scale = (1 + allowed**2).rsqrt()
+        seen = self.filters.seen_sigmas(fit.energy_uj, centres_fs)
+        own_sigmas = fit.energy_uj / self.fit.noise_uj[own]
+        shape_scores = (self.shape_filters[own] @ fit.residual[:, None, :, None])[..., 0]
         return Estimate(
             placement,
             slot,
@@ -99,16 +99,11 @@ class Estimator:
             noise + imprints + mean,
             filler(noise) + correction + imprints + mean,
             correction,
-            self.filters(fit.residual) * scale[:, None],
-            (self.shape_filters[own].flatten(1, 2) @ fit.residual[..., None])[..., 0]
-            * scale.mean(1, keepdim=True),
+            self.filters(fit.residual) / _with_model_error(seen)[:, None],
+            (shape_scores / _with_model_error(own_sigmas)[..., None]).flatten(1),
         )
 
 
-def on_axis(profiles: Tensor, slot: Tensor) -> Tensor:
-    """Profiles (shots, P, channels, bins) about their slots, moved to these whole bins (shots, P)."""
-    bins = profiles.shape[3]
-    index = (torch.arange(bins, device=slot.device) + bins // 2 + 1 - slot[..., None, None]).clamp(
-        0, bins + 1
-    )
-    return functional.pad(profiles, (1, 1)).gather(3, index.expand_as(profiles))
+def _with_model_error(sigmas: Tensor) -> Tensor:
+    """The rms of a response, in units of the noise, to which a pulse of so many sigmas adds."""
+    return (1 + (MODEL_ERROR * sigmas) ** 2).sqrt()

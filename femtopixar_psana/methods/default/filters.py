@@ -12,6 +12,7 @@ from .prior import PulsePrior
 from .reference import GaussianReference
 
 NARROW_PLACES, WIDE_PLACES, WIDE = 56, 12, 4.0  # the wide ones, in pulse widths, see lasing all along
+REACH = 3.0  # in widths: how far a pulse disturbs what a fit leaves
 
 
 class MatchedFilters:
@@ -32,9 +33,16 @@ class MatchedFilters:
         white = torch.stack([loss, spread, loss + spread]).flatten(2) @ reference.whitening
         self.uj_per_sigma = 1 / white[2].norm(dim=1)
         self.filters = (white / white.norm(dim=2, keepdim=True)).permute(2, 0, 1).contiguous()
-        reach_fs = torch.hypot(prior.slot_covariance.diagonal().sqrt(), 2 * prior.sigma_fs)
-        near = gaussian((narrow_fs[:, None] - prior.slot_fs - prior.centroid_fs) / reach_fs).amax(1)
-        self.nearness = torch.cat([near * prior.learned, 0 * wide_fs])  # to a pulse, from 0 to 1
+        self.time_fs = torch.cat([narrow_fs, wide_fs])
+        self.sigma_fs = torch.cat([sigma_fs + 0 * narrow_fs, WIDE * sigma_fs + 0 * wide_fs])
+        jitter_fs = prior.slot_covariance.diagonal().sqrt()[:, None]
+        near = gaussian((narrow_fs - (prior.slot_fs + prior.centroid_fs)[:, None]) / jitter_fs.hypot(REACH * sigma_fs))
+        self.nearness = torch.cat([near.amax(0) * prior.learned, 0 * wide_fs])  # to a pulse, from 0 to 1
+
+    def seen_sigmas(self, energy_uj: Tensor, time_fs: Tensor) -> Tensor:
+        """(shots, places): about how much of these pulses (shots, P) and their tails each filter sees."""
+        near = gaussian((self.time_fs - time_fs[..., None]) / (REACH * self.sigma_fs))
+        return (energy_uj.abs()[:, None] @ near)[:, 0] / self.uj_per_sigma
 
     def __call__(self, white: Tensor) -> Tensor:
         """(shots, 3, places) from whitened residuals (shots, 3 bins)."""

@@ -12,11 +12,13 @@ import torch
 from torch import Tensor
 from torch.linalg import cholesky_ex, solve_triangular
 
+from ..common.template import SPREAD
 from .linear import solve_factored
 from .modes import principal_modes
-from .prior import PulsePrior, shifted
+from .prior import PulsePrior, on_axis, shifted
 from .reference import GaussianReference
 
+PASSES = 2  # the modes' sizes and the excess S2 depend on the answer
 FLAT = 100  # the width of the prior on an energy, in typical pulses
 FAINTEST_MODE = 0.2  # the squared signal to noise, in a typical pulse, of a mode that is worth fitting
 
@@ -28,7 +30,7 @@ class Fit:
     coefficients: Tensor  # (shots, P, terms)
     root: Tensor  # (shots, P terms, P terms): the lower factor of their information
     scales: Tensor  # (shots, P, terms): from a coefficient to the amplitude of its profile
-    strength: Tensor  # (shots, P)
+    excess: Tensor  # (shots, P, bins): the S2 that is out of proportion to the power, about each slot
     design: Tensor  # (shots, P terms, 3 bins), whitened
     residual: Tensor  # (shots, 3 bins), whitened
 
@@ -54,56 +56,49 @@ class PulseFit:
         self.rotation = rotation[:, : self.modes]
         main = (self.rotation @ prior.response_modes.flatten(2)).unflatten(2, (3, len(prior.lag_fs)))
         self.profiles = torch.cat([prior.response[:, None], main, prior.imprint_modes], dim=1)
-        self.fixed = torch.stack([prior.imprint, prior.nonlinearity], dim=1)
-        self.white, self.white_fixed = (
-            shifted(each, bins).flatten(3) @ self.whitening for each in (self.profiles, self.fixed)
+        self.white, self.white_imprint = (
+            shifted(each, bins).flatten(-2) @ self.whitening for each in (self.profiles, prior.imprint)
         )
+        self.bins, self.s2_whitening = bins, self.whitening.unflatten(0, (3, -1))[SPREAD]
         self.noise_uj, self.pulse = self.white[:, :, 0].square().sum(2).rsqrt(), torch.arange(prior.pulses)
 
     def __call__(
         self, residuals: Tensor, place: Tensor, energy_uj: Tensor, total_uj: Tensor | None = None
     ) -> Fit:
-        """Two Gauss-Newton steps from these energies (shots, P), so no shot waits for another to converge.
+        """From these energies (shots, P), in a fixed number of passes: no shot waits for another.
 
-        `total_uj` (shots, 2) is a measurement of each shot's energy and its 1 sigma. Only calibration has one.
+        `total_uj` (shots, 2) measures each shot's energy, with its 1 sigma. Only calibration has one.
         """
-        imprint, nonlinearity = self.white_fixed[place, self.pulse].unbind(2)
-        data, design = residuals.flatten(1) @ self.whitening - imprint.sum(1), self.white[place, self.pulse]
-        prior, shape = self.prior, design.shape[:3]
-        # The response depends on the energy, so its two parts are separate columns until a step joins them.
-        columns = torch.cat([design.flatten(1, 2), nonlinearity], dim=1)
-        gram, products = columns @ columns.mT, columns @ data[..., None]
-        terms = torch.eye(shape[1] * shape[2]).to(data)
-        energies = terms[:: shape[2]]
-        for _ in range(2):
+        prior, of_pulse = self.prior, slice(1 + self.modes)
+        data = residuals.flatten(1) @ self.whitening - self.white_imprint[place, self.pulse].sum(1)
+        design = self.white[place, self.pulse]
+        shape, design = design.shape[:3], design.flatten(1, 2)
+        gram, s2 = design @ design.mT, energy_uj[..., None] * prior.response[:, SPREAD]
+        for _ in range(PASSES if self.lasing else 1):
+            excess = s2 * (1 - prior.strength(s2) ** -prior.s2_exponent)
+            linear = data - on_axis(excess[:, :, None], self.bins[place]).sum((1, 2)) @ self.s2_whitening
             scales = data.new_ones(shape)
+            scales[..., of_pulse] = torch.hypot(energy_uj, self.noise_uj[place, self.pulse])[..., None]
             scales[..., 0] = FLAT * prior.typical_uj * self.lasing
-            scales[..., 1 : 1 + self.modes] = torch.hypot(energy_uj, self.noise_uj[place, self.pulse])[
-                ..., None
-            ]
-            strength, growth = (
-                prior.strength(energy_uj),
-                1 - 1 / (1 + energy_uj.clamp(min=0) / prior.typical_uj),
-            )
-            bent = energies.T * (strength + growth)[:, None]
-            mixing = torch.cat([terms.expand(len(data), -1, -1), bent], dim=2) * scales.flatten(1)[..., None]
-            offset = (growth * energy_uj)[..., None]
-            information = mixing @ gram @ mixing.mT + terms
-            evidence = mixing @ (products + gram[..., len(terms) :] @ offset)
+            flat = scales.flatten(1)[..., None]
+            information, evidence = flat * gram * flat.mT, flat * (design @ linear[..., None])
+            information.diagonal(dim1=1, dim2=2).add_(1)
             if total_uj is not None:
-                row = (energies.sum(0) * scales.flatten(1) / total_uj[:, 1:])[..., None]
+                row = (scales * (torch.arange(shape[2]) == 0)).flatten(1)[..., None] / total_uj[:, 1:, None]
                 information = information + row * row.mT
                 evidence = evidence + row * (total_uj[:, :1] / total_uj[:, 1:])[..., None]
             root = cholesky_ex(information).L
-            coefficients = solve_factored(root, evidence)
-            energy_uj = coefficients.view(shape)[..., 0] * scales[..., 0]
-        design[:, :, 0] += (strength + growth)[..., None] * nonlinearity
-        design = design.mul_(scales[..., None]).flatten(1, 2)
-        residual = data + (offset * nonlinearity).sum(1) - (coefficients.mT @ design)[:, 0]
-        return Fit(coefficients.view(shape), root, scales, strength, design, residual)
+            coefficients = solve_factored(root, evidence).view(shape)
+            amplitudes = (coefficients * scales)[..., of_pulse]
+            energy_uj = amplitudes[..., 0]
+            s2 = torch.einsum("spt,ptb->spb", amplitudes, self.profiles[:, of_pulse, SPREAD]) + excess
+        design = design.mul_(flat)
+        residual = linear - (coefficients.flatten(1)[:, None] @ design)[:, 0]
+        return Fit(coefficients, root, scales, excess, design, residual)
 
     def lasing_profiles(self, fit: Fit) -> Tensor:
         """(shots, P, 3, bins): what each pulse adds, about its slot."""
         amplitudes = (fit.coefficients * fit.scales)[..., : 1 + self.modes]
         linear = torch.einsum("spt,ptcb->spcb", amplitudes, self.profiles[:, : 1 + self.modes])
-        return linear + (fit.energy_uj * fit.strength)[..., None, None] * self.prior.nonlinearity
+        linear[:, :, SPREAD] += fit.excess
+        return linear

@@ -91,8 +91,8 @@ def _gaussian(
         response=response_to(
             unit_pulse(lag_fs, centre_fs, sigma_fs * each), s2_scale, shear, template.step_fs
         ),
-        nonlinearity=none,
         response_modes=none[:, None],
+        s2_exponent=earlier.s2_exponent if earlier else 0.0,
         slot_fs=(first + last) / 2 * each,
         slot_covariance=(last - first) ** 2 * each.diag(),
         current_weights=0 * time_fs,

@@ -43,7 +43,7 @@ class Limits:
             (estimate.responses[:, :2] * weights).flatten(1),
             estimate.shape_scores,
             TOLERANCE * slot_fs @ estimator.slot_whitening.T,
-            TOLERANCE * estimate.noise_level.log2()[:, None],
+            TOLERANCE * estimate.noise_level.log2().clamp(min=0)[:, None],
         ]
         # Another charge or length says all there is to say about a shot.
         comparable = ~outside[:, CURRENT_TERMS].any(1, keepdim=True)

@@ -11,6 +11,8 @@ from torch.nn import functional
 
 from ..common.template import CURRENT, LOSS, SPREAD
 
+MEAN_OF_PEAK = sqrt(0.5)  # a Gaussian's mean height, weighed by itself
+
 
 @dataclass(frozen=True, eq=False)
 class PulsePrior:
@@ -23,8 +25,8 @@ class PulsePrior:
     imprint: Tensor  # what a slot adds, whether or not it lases
     imprint_modes: Tensor  # 1 sigma of each way in which that varies
     response: Tensor  # what each uJ adds; its LOSS sums to 1 uJ
-    nonlinearity: Tensor  # how the response changes with `strength`
     response_modes: Tensor  # 1 sigma of each way in which it varies; they carry no energy
+    s2_exponent: float  # by which equation S2 grows faster than the power; see `strength`
     slot_fs: Tensor  # (P): the mean time of each slot
     slot_covariance: Tensor  # (P, P)
     current_weights: Tensor  # (bins): the current's sum under them adds to the log odds of a slot
@@ -61,9 +63,10 @@ class PulsePrior:
         """(P): how much earlier electrons arrive for the energy that they lose, by the charge that moves."""
         return -(self.response[:, CURRENT] * (self.lag_fs - self.centroid_fs[:, None])).sum(1) * self.step_fs
 
-    def strength(self, energy_uj: Tensor) -> Tensor:
-        """0 for a typical pulse. It grows slowly, so that a stronger run than was seen still fits."""
-        return ((1 + energy_uj.clamp(min=0) / self.typical_uj) / 2).log()
+    def strength(self, s2: Tensor) -> Tensor:
+        """Of each slice, for the S2 that the pulses add (..., P, bins): 1 within a typical pulse."""
+        peak = self.typical_uj * self.response[:, SPREAD].abs().amax(1, keepdim=True)
+        return (1 + s2.abs() / peak) / (1 + MEAN_OF_PEAK)
 
 
 def lags_fs(bins: int, step_fs: float) -> Tensor:
@@ -76,3 +79,12 @@ def shifted(profiles: Tensor, places: Tensor) -> Tensor:
     return (
         functional.pad(profiles, (bins, bins)).unfold(-1, bins, 1).movedim(-2, 0)[bins + bins // 2 - places]
     )
+
+
+def on_axis(profiles: Tensor, slot: Tensor) -> Tensor:
+    """Profiles (shots, P, channels, bins) about their slots, moved to these whole bins (shots, P)."""
+    bins = profiles.shape[3]
+    index = (torch.arange(bins, device=slot.device) + bins // 2 + 1 - slot[..., None, None]).clamp(
+        0, bins + 1
+    )
+    return functional.pad(profiles, (1, 1)).gather(3, index.expand_as(profiles))

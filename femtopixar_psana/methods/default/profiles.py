@@ -1,4 +1,4 @@
-"""Learns the response, its nonlinearity, the imprint and the mean: equation 8 of docs/method.md.
+"""Learns the response, the exponent of S2, the imprint and the mean: equation 8 of docs/method.md.
 
 It is one Newton step of a regression of the shots on their energies, with every mode integrated out.
 """
@@ -16,13 +16,13 @@ from ..common.curves import ROOT_TWO_PI, gaussian, unit_pulse
 from ..common.template import CURRENT, LOSS, SPREAD
 from .modes import in_channel, response_to, slope, without_energy
 from .posterior import Inference, Posterior
-from .prior import PulsePrior, shifted
+from .prior import MEAN_OF_PEAK, PulsePrior, shifted
 
 # The priors on the profiles, as shares of a Gaussian response. Chosen on simulated beams.
-SHAPE_SCATTER, CHANNEL_SCATTER, NONLINEARITY_SCATTER = 0.5, 0.03, 0.3
+SHAPE_SCATTER, CHANNEL_SCATTER, S2_SHAPE_SCATTER = 0.5, 0.15, 0.3
+EXPONENT_SCATTER, MOST_EXPONENT = 0.3, 0.8
 IMPRINT_SCATTER = 2.0  # of the deviations' rms
 RESPONSE_REACH, IMPRINT_REACH = 1.5, 2.5  # in pulse widths
-ALIKE = 0.98  # the correlation between the nonlinearities of different pulses
 HESSIAN_SHOTS = 48
 DAMPING = 0.8  # since the Hessian comes from a sample
 
@@ -51,24 +51,22 @@ def updated_profiles(
         prior.shear_fs_per_mev,
         prior.step_fs,
     )
-    means = response, 0 * response, imprint_mean
     bases = _bases(prior, response.mean(0), float(reference.template.spread_mev), imprint_rms)
     counts = torch.tensor([len(basis) for basis in bases])
     now = torch.cat(
         [
-            (profile - mean).flatten(1) @ torch.linalg.pinv(basis.flatten(1), rtol=1e-9)
-            for profile, mean, basis in zip((prior.response, prior.nonlinearity, prior.imprint), means, bases)
+            _coefficients(prior.response - response, bases[0]),
+            response.new_full((prior.pulses, 1), prior.s2_exponent / EXPONENT_SCATTER),
+            _coefficients(prior.imprint - imprint_mean, bases[2]),
         ],
         dim=1,
     )
-    # A gas monitor's gain is free, which is one more factor on all pulses. Elsewhere the energies absorb it.
-    gained = any(group.total_uj is not None for group in groups)
-    gain = torch.arange(now.shape[1]) == 0
-    shared = gain + ALIKE * (torch.arange(3).repeat_interleave(counts) == 1)
+    # All pulses share the exponent, and a factor that stands for the gas monitor's gain. Without a
+    # monitor the energies absorb that factor, so it is held.
+    gain, exponent = (torch.arange(now.shape[1]) == place for place in (0, len(bases[0])))
+    shared = exponent | (gain & any(group.total_uj is not None for group in groups))
     each = torch.eye(prior.pulses).to(now)
-    covariance = torch.kron(each, (1 - shared).diag()) + torch.kron(
-        each * 0 + 1, (shared * (gained | ~gain)).diag()
-    )
+    covariance = torch.kron(each, (~gain & ~exponent).diag().to(now)) + torch.kron(1 + 0 * each, shared.diag().to(now))
 
     places = torch.cat([group.posterior.slot for group in groups]).unique()
     white = shifted(torch.cat(bases), places).flatten(2) @ reference.whitening
@@ -81,17 +79,22 @@ def updated_profiles(
         covariance @ hessian + torch.eye(len(score)), covariance @ (score + hessian @ start)
     )
 
-    response, nonlinearity, imprint = (
-        mean + torch.tensordot(part, basis, dims=1)
-        for mean, part, basis in zip(means, new.view_as(now).split(counts.tolist(), dim=1), bases)
+    of_response, of_exponent, of_imprint = new.view_as(now).split(counts.tolist(), dim=1)
+    response = response + torch.tensordot(of_response, bases[0], dims=1)
+    prior = replace(
+        prior,
+        response=response / (response[:, LOSS].sum(1) * prior.step_fs)[:, None, None],
+        s2_exponent=float((EXPONENT_SCATTER * of_exponent[0]).clamp(-MOST_EXPONENT, MOST_EXPONENT)),
     )
-    energy = (response[:, LOSS].sum(1) * prior.step_fs)[:, None, None]
-    nonlinearity = without_energy(nonlinearity / energy, response / energy, prior.step_fs)
     if imprint_rms is None:
-        return replace(prior, response=response / energy, nonlinearity=nonlinearity), 0 * reference.mean
+        return prior, 0 * reference.mean
     change = torch.linalg.solve(of_means[-1], groups[-1].posterior.residual.mean(0)) - (new - start) @ centre
-    updated = replace(prior, response=response / energy, nonlinearity=nonlinearity, imprint=imprint)
-    return updated, reference.unwhitened(change[None])[0]
+    imprint = imprint_mean + torch.tensordot(of_imprint, bases[2], dims=1)
+    return replace(prior, imprint=imprint), reference.unwhitened(change[None])[0]
+
+
+def _coefficients(profiles: Tensor, basis: Tensor) -> Tensor:
+    return profiles.flatten(1) @ torch.linalg.pinv(basis.flatten(1), rtol=1e-9)
 
 
 class _Design:
@@ -100,9 +103,8 @@ class _Design:
     def __init__(self, group: Group, white: Tensor, places: Tensor, counts: Tensor) -> None:
         self.group, self.white, self.place = group, white, torch.searchsorted(places, group.posterior.slot)
         energy_uj, prior = group.energy_uj, group.inference.fit.prior
-        weights = torch.stack(
-            [energy_uj, energy_uj * prior.strength(energy_uj), torch.ones_like(energy_uj)], dim=2
-        )
+        strength = (1 + MEAN_OF_PEAK * energy_uj.abs() / prior.typical_uj) / (1 + MEAN_OF_PEAK)
+        weights = torch.stack([energy_uj, energy_uj * strength.log(), torch.ones_like(energy_uj)], dim=2)
         self.weights = weights.repeat_interleave(counts, dim=2)
 
     def mean(self) -> Tensor:
@@ -115,8 +117,10 @@ class _Design:
 
     def score(self, centre: Tensor) -> Tensor:
         residual = self.group.posterior.residual
-        products = (residual @ self.white.flatten(0, 1).T).view(len(residual), *self.white.shape[:2])
-        own = products.gather(1, self.place[..., None].expand_as(self.weights))
+        own = residual.new_empty(self.weights.shape)
+        for place in self.place.unique():
+            shots, pulses = (self.place == place).nonzero(as_tuple=True)
+            own[shots, pulses] = residual[shots] @ self.white[place].T
         return (own * self.weights).sum(0).flatten() - centre @ residual.sum(0)
 
     def hessians(self, centre: Tensor) -> tuple[Tensor, Tensor]:
@@ -144,7 +148,7 @@ class _Design:
 def _bases(
     prior: PulsePrior, pulse: Tensor, spread_mev: float, imprint_rms: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """(functions, 3, bins) for response, nonlinearity and imprint, each of 1 sigma. The first is the gain."""
+    """(functions, 3, bins) for response, exponent and imprint, each of 1 sigma. The first is the gain."""
     step_fs, sigma_fs = prior.step_fs, float(prior.sigma_fs.mean())
     s2_scale, shear = prior.s2_scale.mean(0, keepdim=True), prior.shear_fs_per_mev.mean(0, keepdim=True)
     sizes = pulse.new_tensor([1 / spread_mev, 1, float(s2_scale.abs())])
@@ -152,7 +156,7 @@ def _bases(
     widening = sigma_fs * slope(shift, step_fs)
     shapes = _smooth_functions(prior, RESPONSE_REACH * sigma_fs) / (ROOT_TWO_PI * sigma_fs)
     scales = torch.stack([in_channel(SPREAD, pulse[LOSS]), in_channel(CURRENT, shift[LOSS])]) * sizes[:, None]
-    changes = NONLINEARITY_SCATTER * torch.stack([shift, widening])
+    changes = S2_SHAPE_SCATTER * torch.stack([shift, widening])
     physical = torch.cat([scales, in_channel(SPREAD, changes[:, SPREAD])])
     response = [
         SHAPE_SCATTER * response_to(shapes[None], s2_scale, shear, step_fs)[0],
@@ -161,7 +165,7 @@ def _bases(
     ]
     return (
         torch.cat([SHAPE_SCATTER * pulse[None], without_energy(torch.cat(response), pulse, step_fs)]),
-        without_energy(NONLINEARITY_SCATTER * torch.cat([physical, changes]), pulse, step_fs),
+        EXPONENT_SCATTER * in_channel(SPREAD, pulse[None, SPREAD]),
         _in_each_channel(
             _smooth_functions(prior, IMPRINT_REACH * sigma_fs),
             0 * sizes if imprint_rms is None else IMPRINT_SCATTER * imprint_rms,

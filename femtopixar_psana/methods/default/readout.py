@@ -10,8 +10,9 @@ from torch import Tensor
 from ..common.columns import nearest_pulse_sums, pulse_columns
 from ..common.curves import FWHM_PER_SIGMA, unit_pulse
 from ..common.template import CURRENT, LOSS, S2_EXPONENT, SPREAD
-from .estimator import Estimate, Estimator, on_axis
+from .estimator import Estimate, Estimator
 from .modes import slope
+from .prior import on_axis
 
 IMAGING_ERROR = 0.02  # of a pulse's energy: the electrons that lost most are too faint to be seen
 SHEAR_ERROR = 0.3  # of each correction for shear, which is to first order
