@@ -14,6 +14,7 @@ import femtopixar_psana as fp
 @pytest.mark.psana
 @pytest.mark.mpi
 def test_the_demo(tmp_path):
+    succeeded(execute(ROOT / "scripts" / "setup", env={"PYTHONWARNINGS": ""}))  # pip has warnings of its own
     succeeded(execute(ROOT / "scripts" / "demo", tmp_path / "my demo"))
     with h5py.File(tmp_path / "my demo" / "xtc" / "simulated-r0004-truth.h5") as truth:
         result = read_result(tmp_path / "my demo" / "simulated-result.h5")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from math import log
@@ -36,6 +37,7 @@ UNKNOWN_SHEAR = 0.5  # pulse sigmas for each slice spread of loss
 LEARNING_GAP_FWHMS = 1.0
 SCAN_SHOTS = 32
 SCAN_WIDTHS = 7
+STARTS = 3
 TUNING_SHOTS = 64
 BATCH_SHOTS = 128
 ROUNDS = 5
@@ -84,7 +86,13 @@ class PriorLearner:
             for rough in (USUAL_ROUGHNESS, UNKNOWN_ROUGHNESS)
         ]
         trials = [(prior, self._fit(prior, sample)) for prior in priors]
-        prior, fit = max(trials, key=lambda trial: float(trial[1].evidence.nan_to_num(0).median()))
+        trials.sort(key=lambda trial: -float(trial[1].evidence.nan_to_num(0).median()))
+        for prior, fit in trials[: STARTS - 1]:
+            with suppress(InputError):  # on a short run, a wrong width can win the scan by chance
+                return self._learned(prior, fit, lasing, progress)
+        return self._learned(*trials[STARTS - 1], lasing, progress)
+
+    def _learned(self, prior: PulsePrior, fit: Fit, lasing: Tensor, progress: Progress) -> PulsePrior:
         prior = replace(prior, typical_uj=max(prior.typical_uj, float(fit.energy_uj.abs().quantile(0.7))))
         for _ in progress(range(ROUNDS), "learning the pulses", "round", ROUNDS):
             prior = self._refined(prior, lasing)
