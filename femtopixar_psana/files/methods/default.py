@@ -27,6 +27,7 @@ PRIOR = {
     "imprint": Field("what each slot adds, with the slot at bin T // 2", UNITS, ("P", 3, "T")),
     "imprint_modes": Field("1 sigma of each way in which that varies", UNITS, ("P", "K", 3, "T")),
     "response": Field("what each uJ adds, likewise", PER_UJ, ("P", 3, "T")),
+    "reshaping": Field("its change with the logarithm of the pulse's strength", PER_UJ, ("P", 3, "T")),
     "response_modes": Field("1 sigma of each way in which it varies", PER_UJ, ("P", "M", 3, "T")),
     "s2_exponent": Field("by which equation S2 grows faster than the power"),
     "slot_fs": Field("mean time of each slot", "fs", ("P",)),

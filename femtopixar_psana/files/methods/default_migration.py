@@ -46,6 +46,7 @@ def _profiles(prior: Values, lag_fs: np.ndarray) -> Values:
         "imprint": 0 * response,
         "imprint_modes": 0 * response[:, None],
         "response": response,
+        "reshaping": 0 * response,
         "s2_exponent": prior["heat_bend"],
         "response_modes": np.array(modes),
         "slot_fs": prior["time_fs"],

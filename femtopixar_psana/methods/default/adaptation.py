@@ -30,11 +30,13 @@ from .model import FastModel
 from .posterior import Inference
 from .prior import shifted
 from .readout import Uncertainty
+from .zero_level import MonitorLine
 
 MOST_SHOTS, FEWEST_SHOTS = 1000, 150
 WEAK_SHARE = 1 / 3  # of a run: these shots stand in for lasing-off ones at the start
+WEAKEST_SHARE = 0.02
 LEAST_CORRELATION = 0.7  # with the gas monitor, for it to fix the zero level
-CARRIED_ERROR = 0.5  # of a shot's sigma: of a zero level that moved with the slots, and that nothing confirms
+CARRIED_ERROR = 0.5  # in a shot's sigmas: of a zero level that moved with the slots
 EXCESS_SCATTER = 1.2  # about the gas monitor's line, beyond which the noise is learned again
 EDGE_SHARE = 0.1  # of the peak current; with more at an end of the time axis, the bunch has outgrown it
 ZERO_PER_SCORE = 6.0  # a changed bunch may move the zero level by so many sigmas for each that shows
@@ -136,7 +138,7 @@ def _least_changed(
         try:
             start = Calibration(reference, likeliest_width(reference, run.lasing, settings, model.prior))
             found = calibrate(start, run, Free.PULSES, ROUNDS[Free.PULSES], settings, progress)
-            first = _tried(found, _with_new_pulses(model, found), moments[familiar])
+            first = _tried(found, _with_new_pulses(model, found, run), moments[familiar])
         except InputError as error:
             problem = error
         else:
@@ -200,10 +202,16 @@ def _from_nothing(
     return _tried(found, _with_new_reference(found, run, info, Free.NOISE), moments[familiar])
 
 
-def _with_new_pulses(model: FastModel, found: Calibration) -> FastModel:
+def _with_new_pulses(model: FastModel, found: Calibration, run: Run) -> FastModel:
     """The reference, and so the network, stays."""
-    prior, noise_uj = found.prior, Inference(found.prior, found.reference).fit.noise_uj.mean(0)
-    covariance = (CARRIED_ERROR * noise_uj).square().diag()
+    prior, inference = found.prior, Inference(found.prior, found.reference)
+    noise_uj = inference.fit.noise_uj.mean(0)
+    zero_error_uj = CARRIED_ERROR * noise_uj
+    if not _fixes_zero(found.line):
+        # Then nothing tells the weakest pulses from a dip that has drifted.
+        weakest_uj = inference(run.lasing, draw=False).energy_uj.nanquantile(WEAKEST_SHARE, dim=0)
+        zero_error_uj = zero_error_uj.hypot(weakest_uj + noise_uj)
+    covariance = zero_error_uj.square().diag()
     if prior.pulses == model.pulses:
         covariance = covariance + model.uncertainty.zero_covariance
     uncertainty, info = (
@@ -217,7 +225,7 @@ def _with_new_reference(found: Calibration, run: Run, info: dict[str, Any], free
     """Shots less a draw of their pulses stand in for lasing-off ones. The network knew the old reference."""
     reference, prior, line = found.reference, found.prior, found.line
     assert line is not None
-    if not line.correlation >= LEAST_CORRELATION:
+    if not _fixes_zero(line):
         raise CannotAdapt(
             f"the pulses' energy correlates with the gas monitor by only {line.correlation:.2f}, so that "
             "cannot fix their zero level; take a lasing-off run, and train on it"
@@ -260,14 +268,19 @@ def _tried(found: Calibration, model: FastModel, moments: Tensor) -> _Trial:
     return _Trial(found, model, largest, error_uj.nanmedian(0).values, problem)
 
 
-def _line(trial: _Trial) -> Any:
+def _line(trial: _Trial) -> MonitorLine:
+    assert trial.calibration.line is not None
     return trial.calibration.line
+
+
+def _fixes_zero(line: MonitorLine | None) -> bool:
+    return line is not None and line.correlation >= LEAST_CORRELATION
 
 
 def _zero_has_moved(trial: _Trial) -> bool:
     """Whether the gas monitor says so. Only the sum over the pulses is measured."""
     line = trial.calibration.line
-    if line is None or not line.correlation >= LEAST_CORRELATION:
+    if not line or not _fixes_zero(line):
         return False
     allowed_uj = TOLERANCE * trial.error_uj.sum() + SIGNIFICANCE / 2 * line.zero_covariance.sum().sqrt()
     return bool(line.zero_uj.sum().abs() > allowed_uj)

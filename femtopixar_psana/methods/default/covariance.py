@@ -10,13 +10,15 @@ from torch import Tensor
 
 from ..common.curves import gaussian
 from ..common.summary import small_sample_factor
-from ..common.template import LOSS, Template
+from ..common.template import LOSS, Template, lasing_between
 from .jitter import jitter_covariance
+from .modes import in_channel, slope
 from .reference import GaussianReference
 
 FOLDS = 4
 GLOBAL_MODES = 12
 NOISE_FLOOR = 1e-4  # of a channel's variance; keeps empty bins invertible
+SHIFT_VARIANCE = 1e4  # likewise; as good as infinite
 MODEL_SHARES = (0.003, 0.03, 0.2, 0.7)
 EARLIER_SHARES = (0.0, 0.5, 0.9)
 REACHES = (0.05, 0.12, 0.3)  # of the time axis
@@ -35,11 +37,9 @@ class CovarianceFit:
         shots, _, bins = residuals.shape
         self._scale = residuals.square().mean((0, 2)).sqrt().clamp(min=1e-6).repeat_interleave(bins)
         scaled, units = residuals.flatten(1) / self._scale, torch.outer(self._scale, self._scale)
-        # Lasing shifts the energy that a shot was centred on. With no say given to a common shift,
-        # that cannot leak into the reference.
-        shift, window = residuals.new_zeros(3, bins), template.current_ka / template.current_ka.max()
-        shift[LOSS] = window
-        self._always = NOISE_FLOOR * torch.eye(3 * bins) + 1e4 * torch.outer(shift.flatten(), shift.flatten())
+        window, shifts = template.current_ka / template.current_ka.max(), _shifts(template) / self._scale
+        shifts = shifts / shifts.abs().amax(1, keepdim=True)
+        self._always = NOISE_FLOOR * torch.eye(3 * bins) + SHIFT_VARIANCE * shifts.T @ shifts
         jitter = small_sample_factor(shots) * jitter_covariance(residuals, template, self._always * units)
         self._targets = (
             window,
@@ -71,6 +71,17 @@ def fit_reference(deviations: Tensor, template: Template, earlier: Tensor | None
     residuals = deviations - deviations.mean(0)
     precision = CovarianceFit(residuals, template, earlier).precision(residuals)
     return GaussianReference(template, deviations.mean(0), precision)
+
+
+def _shifts(template: Template) -> Tensor:
+    """(2, 3 bins): what moving the mean bunch in energy, and in time, adds to the deviations.
+
+    A shot is centred in both, on values that its pulses and slots change. With no say given to these
+    shifts, that cannot leak into the reference.
+    """
+    moments = torch.stack([template.current_ka, template.energy_mev, template.variance_mev2])
+    changes = torch.stack([in_channel(LOSS, torch.ones_like(moments[0])), slope(moments, 1.0)])
+    return lasing_between(moments.expand_as(changes), moments - changes).flatten(1)
 
 
 def _blends(

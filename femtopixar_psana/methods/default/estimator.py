@@ -16,7 +16,7 @@ from .inpainter import Inpainter
 from .linear import Filler, FillTable
 from .modes import in_channel, slope
 from .prior import PulsePrior, on_axis, shifted
-from .search import MaskSearch, Placement
+from .search import CHANCE_SIGMAS, MaskSearch, Placement
 
 MODEL_ERROR = 0.03  # of a pulse's energy: so much may be left over where the model fits
 
@@ -35,6 +35,7 @@ class Estimate:
     inpainted: Tensor  # the lasing-off reference
     correction: Tensor  # the U-Net's part of that
     responses: Tensor  # (shots, 3, places): of the matched filters, to what the fit leaves
+    unexplained_uj: Tensor  # (shots, 1): the most energy that those show beyond chance
     shape_scores: Tensor  # (shots, 2 P): the same for a change of each pulse's width, and of its S2 scale
 
     @property
@@ -86,7 +87,7 @@ class Estimator:
         fit = self.fit(residuals - correction, placement.place, placement.energy_uj)
         pulses, imprints = self.fit.lasing_profiles(fit), self.imprints[own].sum(1)
         noise = residuals - imprints - on_axis(pulses, slot).sum(1)
-        seen = self.filters.seen_sigmas(fit.energy_uj, centres_fs)
+        responses, seen = self.filters(fit.residual), self.filters.seen_sigmas(fit.energy_uj, centres_fs)
         own_sigmas = fit.energy_uj / self.fit.noise_uj[own]
         shape_scores = (self.shape_filters[own] @ fit.residual[:, None, :, None])[..., 0]
         return Estimate(
@@ -99,7 +100,10 @@ class Estimator:
             noise + imprints + mean,
             filler(noise) + correction + imprints + mean,
             correction,
-            self.filters(fit.residual) / _with_model_error(seen)[:, None],
+            responses / _with_model_error(seen)[:, None],
+            ((responses[:, 2].abs() - CHANCE_SIGMAS).clamp(min=0) * self.filters.uj_per_sigma).amax(
+                1, keepdim=True
+            ),
             (shape_scores / _with_model_error(own_sigmas)[..., None]).flatten(1),
         )
 

@@ -36,7 +36,9 @@ class MatchedFilters:
         self.time_fs = torch.cat([narrow_fs, wide_fs])
         self.sigma_fs = torch.cat([sigma_fs + 0 * narrow_fs, WIDE * sigma_fs + 0 * wide_fs])
         jitter_fs = prior.slot_covariance.diagonal().sqrt()[:, None]
-        near = gaussian((narrow_fs - (prior.slot_fs + prior.centroid_fs)[:, None]) / jitter_fs.hypot(REACH * sigma_fs))
+        near = gaussian(
+            (narrow_fs - (prior.slot_fs + prior.centroid_fs)[:, None]) / jitter_fs.hypot(REACH * sigma_fs)
+        )
         self.nearness = torch.cat([near.amax(0) * prior.learned, 0 * wide_fs])  # to a pulse, from 0 to 1
 
     def seen_sigmas(self, energy_uj: Tensor, time_fs: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ class Fit:
     coefficients: Tensor  # (shots, P, terms)
     root: Tensor  # (shots, P terms, P terms): the lower factor of their information
     scales: Tensor  # (shots, P, terms): from a coefficient to the amplitude of its profile
-    excess: Tensor  # (shots, P, bins): the S2 that is out of proportion to the power, about each slot
+    excess: Tensor  # (shots, P, 3, bins): what is out of proportion to the energy, about each slot
     design: Tensor  # (shots, P terms, 3 bins), whitened
     residual: Tensor  # (shots, 3 bins), whitened
 
@@ -59,7 +59,7 @@ class PulseFit:
         self.white, self.white_imprint = (
             shifted(each, bins).flatten(-2) @ self.whitening for each in (self.profiles, prior.imprint)
         )
-        self.bins, self.s2_whitening = bins, self.whitening.unflatten(0, (3, -1))[SPREAD]
+        self.bins = bins
         self.noise_uj, self.pulse = self.white[:, :, 0].square().sum(2).rsqrt(), torch.arange(prior.pulses)
 
     def __call__(
@@ -70,14 +70,18 @@ class PulseFit:
         `total_uj` (shots, 2) measures each shot's energy, with its 1 sigma. Only calibration has one.
         """
         prior, of_pulse = self.prior, slice(1 + self.modes)
-        data = residuals.flatten(1) @ self.whitening - self.white_imprint[place, self.pulse].sum(1)
+        imprints = self.white_imprint[place, self.pulse].sum(1)
         design = self.white[place, self.pulse]
         shape, design = design.shape[:3], design.flatten(1, 2)
         gram, s2 = design @ design.mT, energy_uj[..., None] * prior.response[:, SPREAD]
         for _ in range(PASSES if self.lasing else 1):
-            excess = s2 * (1 - prior.strength(s2) ** -prior.s2_exponent)
-            linear = data - on_axis(excess[:, :, None], self.bins[place]).sum((1, 2)) @ self.s2_whitening
-            scales = data.new_ones(shape)
+            excess = (energy_uj * prior.log_strength(energy_uj))[..., None, None] * prior.reshaping
+            s2_excess = s2 * (1 - prior.strength(s2) ** -prior.s2_exponent)
+            excess[:, :, SPREAD] += s2_excess
+            linear = (residuals - on_axis(excess, self.bins[place]).sum(1)).flatten(
+                1
+            ) @ self.whitening - imprints
+            scales = linear.new_ones(shape)
             scales[..., of_pulse] = torch.hypot(energy_uj, self.noise_uj[place, self.pulse])[..., None]
             scales[..., 0] = FLAT * prior.typical_uj * self.lasing
             flat = scales.flatten(1)[..., None]
@@ -91,7 +95,7 @@ class PulseFit:
             coefficients = solve_factored(root, evidence).view(shape)
             amplitudes = (coefficients * scales)[..., of_pulse]
             energy_uj = amplitudes[..., 0]
-            s2 = torch.einsum("spt,ptb->spb", amplitudes, self.profiles[:, of_pulse, SPREAD]) + excess
+            s2 = torch.einsum("spt,ptb->spb", amplitudes, self.profiles[:, of_pulse, SPREAD]) + s2_excess
         design = design.mul_(flat)
         residual = linear - (coefficients.flatten(1)[:, None] @ design)[:, 0]
         return Fit(coefficients, root, scales, excess, design, residual)
@@ -100,5 +104,4 @@ class PulseFit:
         """(shots, P, 3, bins): what each pulse adds, about its slot."""
         amplitudes = (fit.coefficients * fit.scales)[..., : 1 + self.modes]
         linear = torch.einsum("spt,ptcb->spcb", amplitudes, self.profiles[:, : 1 + self.modes])
-        linear[:, :, SPREAD] += fit.excess
-        return linear
+        return linear + fit.excess

@@ -91,6 +91,7 @@ def _gaussian(
         response=response_to(
             unit_pulse(lag_fs, centre_fs, sigma_fs * each), s2_scale, shear, template.step_fs
         ),
+        reshaping=none,
         response_modes=none[:, None],
         s2_exponent=earlier.s2_exponent if earlier else 0.0,
         slot_fs=(first + last) / 2 * each,

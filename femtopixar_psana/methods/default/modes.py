@@ -14,6 +14,8 @@ from ..common.template import CURRENT, LOSS, SPREAD
 from .prior import PulsePrior, shifted
 
 ENVELOPE = 1.25  # in pulse widths: spikes reach a little beyond the mean pulse
+PEDESTAL = 2.5  # likewise: tails, which shear draws out of a strong pulse
+PEDESTAL_SHARE = 0.4  # of the spikes' rms
 WAVENUMBERS = 0.9 * torch.arange(1.0, 8.0, dtype=torch.float64)  # of spikes, for each pulse width
 
 
@@ -31,6 +33,7 @@ class Scatter(NamedTuple):
     def of_modes(self) -> Tensor:
         """In the order of `response_modes`."""
         spectrum = (WAVENUMBERS[0] / WAVENUMBERS).sqrt().repeat_interleave(2)
+        spectrum = torch.cat([PEDESTAL_SHARE * spectrum[:2], spectrum])  # the pedestal's come first
         return torch.cat([spectrum.new_tensor(self[:4]), *(size * spectrum for size in self[4:])])
 
 
@@ -66,6 +69,9 @@ def response_modes(prior: PulsePrior, spread_mev: float) -> Tensor:
     phase, resolved = WAVENUMBERS[:, None] * x, WAVENUMBERS[:, None] * step_fs < pi * sigma_fs
     envelope = unit_pulse(prior.lag_fs, prior.centroid_fs, ENVELOPE * prior.sigma_fs)[:, None]
     spikes = torch.stack([phase.sin() * resolved, phase.cos() * resolved], dim=2).flatten(1, 2) * envelope
+
+    pedestal = unit_pulse(prior.lag_fs, prior.centroid_fs, PEDESTAL * prior.sigma_fs)[:, None]
+    spikes = torch.cat([pedestal, pedestal * x / PEDESTAL, spikes], dim=1)
 
     def moved_charge(power_gw: Tensor) -> Tensor:
         """By a shear of one pulse width for each slice spread of loss."""

@@ -45,6 +45,7 @@ class Inference:
     def _batch(self, deviations: Tensor, total_uj: Tensor | None, draw: bool) -> Posterior:
         residuals, rotation = deviations - self.reference.mean, self.fit.rotation
         placement = self.search(residuals, draw=draw)
+        residuals = self.reference.template.centred(residuals - placement.signal) + placement.signal
         fit = self.fit(residuals, placement.place, placement.energy_uj, total_uj)
         inverse = fit.inverse_root()
         by_pulse = inverse.unflatten(2, fit.scales.shape[1:]).movedim(2, 1)

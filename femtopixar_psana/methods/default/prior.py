@@ -25,6 +25,7 @@ class PulsePrior:
     imprint: Tensor  # what a slot adds, whether or not it lases
     imprint_modes: Tensor  # 1 sigma of each way in which that varies
     response: Tensor  # what each uJ adds; its LOSS sums to 1 uJ
+    reshaping: Tensor  # how its shape changes with `log_strength`; it carries no energy
     response_modes: Tensor  # 1 sigma of each way in which it varies; they carry no energy
     s2_exponent: float  # by which equation S2 grows faster than the power; see `strength`
     slot_fs: Tensor  # (P): the mean time of each slot
@@ -62,6 +63,10 @@ class PulsePrior:
     def shear_fs_per_mev(self) -> Tensor:
         """(P): how much earlier electrons arrive for the energy that they lose, by the charge that moves."""
         return -(self.response[:, CURRENT] * (self.lag_fs - self.centroid_fs[:, None])).sum(1) * self.step_fs
+
+    def log_strength(self, energy_uj: Tensor) -> Tensor:
+        """The logarithm of `strength` within pulses of these energies."""
+        return ((1 + MEAN_OF_PEAK * energy_uj.abs() / self.typical_uj) / (1 + MEAN_OF_PEAK)).log()
 
     def strength(self, s2: Tensor) -> Tensor:
         """Of each slice, for the S2 that the pulses add (..., P, bins): 1 within a typical pulse."""

@@ -16,13 +16,14 @@ from ..common.curves import ROOT_TWO_PI, gaussian, unit_pulse
 from ..common.template import CURRENT, LOSS, SPREAD
 from .modes import in_channel, response_to, slope, without_energy
 from .posterior import Inference, Posterior
-from .prior import MEAN_OF_PEAK, PulsePrior, shifted
+from .prior import PulsePrior, shifted
 
 # The priors on the profiles, as shares of a Gaussian response. Chosen on simulated beams.
 SHAPE_SCATTER, CHANNEL_SCATTER, S2_SHAPE_SCATTER = 0.5, 0.15, 0.3
 EXPONENT_SCATTER, MOST_EXPONENT = 0.3, 0.8
 IMPRINT_SCATTER = 2.0  # of the deviations' rms
-RESPONSE_REACH, IMPRINT_REACH = 1.5, 2.5  # in pulse widths
+RESPONSE_REACH, IMPRINT_REACH = 2.0, 2.5  # in pulse widths
+ALIKE = 0.9  # the correlation between the reshapings of different pulses
 HESSIAN_SHOTS = 48
 DAMPING = 0.8  # since the Hessian comes from a sample
 
@@ -57,6 +58,7 @@ def updated_profiles(
         [
             _coefficients(prior.response - response, bases[0]),
             response.new_full((prior.pulses, 1), prior.s2_exponent / EXPONENT_SCATTER),
+            _coefficients(prior.reshaping, bases[1][1:]),
             _coefficients(prior.imprint - imprint_mean, bases[2]),
         ],
         dim=1,
@@ -64,9 +66,11 @@ def updated_profiles(
     # All pulses share the exponent, and a factor that stands for the gas monitor's gain. Without a
     # monitor the energies absorb that factor, so it is held.
     gain, exponent = (torch.arange(now.shape[1]) == place for place in (0, len(bases[0])))
-    shared = exponent | (gain & any(group.total_uj is not None for group in groups))
+    alike = ALIKE * (torch.arange(3).repeat_interleave(counts) == 1).to(now)
+    shared = torch.maximum(alike, (exponent | gain).to(now))
+    held = gain & all(group.total_uj is None for group in groups)
     each = torch.eye(prior.pulses).to(now)
-    covariance = torch.kron(each, (~gain & ~exponent).diag().to(now)) + torch.kron(1 + 0 * each, shared.diag().to(now))
+    covariance = torch.kron(each, (1 - shared).diag()) + torch.kron(1 + 0 * each, (shared * ~held).diag())
 
     places = torch.cat([group.posterior.slot for group in groups]).unique()
     white = shifted(torch.cat(bases), places).flatten(2) @ reference.whitening
@@ -79,12 +83,13 @@ def updated_profiles(
         covariance @ hessian + torch.eye(len(score)), covariance @ (score + hessian @ start)
     )
 
-    of_response, of_exponent, of_imprint = new.view_as(now).split(counts.tolist(), dim=1)
+    of_response, of_strength, of_imprint = new.view_as(now).split(counts.tolist(), dim=1)
     response = response + torch.tensordot(of_response, bases[0], dims=1)
     prior = replace(
         prior,
         response=response / (response[:, LOSS].sum(1) * prior.step_fs)[:, None, None],
-        s2_exponent=float((EXPONENT_SCATTER * of_exponent[0]).clamp(-MOST_EXPONENT, MOST_EXPONENT)),
+        reshaping=torch.tensordot(of_strength[:, 1:], bases[1][1:], dims=1),
+        s2_exponent=float((EXPONENT_SCATTER * of_strength[0, 0]).clamp(-MOST_EXPONENT, MOST_EXPONENT)),
     )
     if imprint_rms is None:
         return prior, 0 * reference.mean
@@ -103,8 +108,9 @@ class _Design:
     def __init__(self, group: Group, white: Tensor, places: Tensor, counts: Tensor) -> None:
         self.group, self.white, self.place = group, white, torch.searchsorted(places, group.posterior.slot)
         energy_uj, prior = group.energy_uj, group.inference.fit.prior
-        strength = (1 + MEAN_OF_PEAK * energy_uj.abs() / prior.typical_uj) / (1 + MEAN_OF_PEAK)
-        weights = torch.stack([energy_uj, energy_uj * strength.log(), torch.ones_like(energy_uj)], dim=2)
+        weights = torch.stack(
+            [energy_uj, energy_uj * prior.log_strength(energy_uj), 1 + 0 * energy_uj], dim=2
+        )
         self.weights = weights.repeat_interleave(counts, dim=2)
 
     def mean(self) -> Tensor:
@@ -148,7 +154,7 @@ class _Design:
 def _bases(
     prior: PulsePrior, pulse: Tensor, spread_mev: float, imprint_rms: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """(functions, 3, bins) for response, exponent and imprint, each of 1 sigma. The first is the gain."""
+    """(functions, 3, bins) for the response, its change with strength, and the imprint, each of 1 sigma. The first is the gain."""
     step_fs, sigma_fs = prior.step_fs, float(prior.sigma_fs.mean())
     s2_scale, shear = prior.s2_scale.mean(0, keepdim=True), prior.shear_fs_per_mev.mean(0, keepdim=True)
     sizes = pulse.new_tensor([1 / spread_mev, 1, float(s2_scale.abs())])
@@ -157,7 +163,11 @@ def _bases(
     shapes = _smooth_functions(prior, RESPONSE_REACH * sigma_fs) / (ROOT_TWO_PI * sigma_fs)
     scales = torch.stack([in_channel(SPREAD, pulse[LOSS]), in_channel(CURRENT, shift[LOSS])]) * sizes[:, None]
     changes = S2_SHAPE_SCATTER * torch.stack([shift, widening])
-    physical = torch.cat([scales, in_channel(SPREAD, changes[:, SPREAD])])
+    apart = [in_channel(channel, changes[:, channel]) for channel in (CURRENT, SPREAD)]
+    physical, reshapings = (
+        torch.cat([scales, *apart]),
+        without_energy(torch.cat([changes, *apart]), pulse, step_fs),
+    )
     response = [
         SHAPE_SCATTER * response_to(shapes[None], s2_scale, shear, step_fs)[0],
         physical,
@@ -165,7 +175,7 @@ def _bases(
     ]
     return (
         torch.cat([SHAPE_SCATTER * pulse[None], without_energy(torch.cat(response), pulse, step_fs)]),
-        EXPONENT_SCATTER * in_channel(SPREAD, pulse[None, SPREAD]),
+        torch.cat([EXPONENT_SCATTER * in_channel(SPREAD, pulse[None, SPREAD]), reshapings]),
         _in_each_channel(
             _smooth_functions(prior, IMPRINT_REACH * sigma_fs),
             0 * sizes if imprint_rms is None else IMPRINT_SCATTER * imprint_rms,

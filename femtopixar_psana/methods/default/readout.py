@@ -14,8 +14,9 @@ from .estimator import Estimate, Estimator
 from .modes import slope
 from .prior import on_axis
 
-IMAGING_ERROR = 0.02  # of a pulse's energy: the electrons that lost most are too faint to be seen
+IMAGING_ERROR = 0.05  # of a pulse's energy: for modes that are not fitted, and tails too faint to be seen
 SHEAR_ERROR = 0.3  # of each correction for shear, which is to first order
+UNKNOWN_SHAPE_ERROR = 0.07  # likewise, where no lasing run has shown the pulses
 MOST_GAIN = 2.0  # for shear, beyond which the first order means nothing
 
 
@@ -50,7 +51,9 @@ def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty)
 
     gain, moved_fs = _without_shear(estimator, estimate, time_fs, width_fs, per_uj)
     of_energy = factor[..., 0] * gain[..., None]
-    own_variance = (IMAGING_ERROR**2 + (SHEAR_ERROR * (gain - 1)) ** 2) * energy_uj**2
+    sheared = SHEAR_ERROR * torch.hypot(gain - 1, moved_fs / (FWHM_PER_SIGMA * sigma_fs))
+    relative = IMAGING_ERROR if estimator.prior.learned else UNKNOWN_SHAPE_ERROR
+    own_variance = (relative**2 + sheared**2) * energy_uj**2 + estimate.unexplained_uj**2
     covariance = of_energy @ of_energy.mT + uncertainty.zero_covariance
     covariance = covariance + torch.diag_embed(own_variance + estimate.placement.energy_variance)
     time_variance = errors[..., 0] ** 2 + estimate.placement.time_variance + (SHEAR_ERROR * moved_fs) ** 2
@@ -90,13 +93,16 @@ def _without_shear(
     Electrons that lose energy arrive earlier. Along a chirp that hides part of their loss from equation S1,
     and it moves the rest by the shear times their added mean square energy for each unit of loss.
     """
-    template, shear = estimator.template, estimator.shear_fs_per_mev
+    template, energy_uj = estimator.template, estimate.fit.energy_uj
+    lag_fs = estimator.lag_fs - estimator.centroid_fs[:, None]
+    moved_pc_fs = -(estimate.pulses[:, :, CURRENT] * lag_fs).sum(2) * template.step_fs
+    shear = estimator.shear_fs_per_mev + per_uj * (moved_pc_fs - estimator.shear_fs_per_mev * energy_uj)
     moments = template.moments(estimate.without_pulses)
     local = torch.stack([moments[:, CURRENT], slope(moments[:, LOSS], template.step_fs)], dim=2)
     current_ka, chirp = (unit_pulse(template.time_fs, time_fs, width_fs) @ local * template.step_fs).unbind(2)
     current_ka = current_ka.clamp(min=template.current_ka.mean() / 10)
     s2_scale = estimator.s2_scale + per_uj * (
-        estimate.pulses[:, :, SPREAD].sum(2) * template.step_fs - estimator.s2_scale * estimate.fit.energy_uj
+        estimate.pulses[:, :, SPREAD].sum(2) * template.step_fs - estimator.s2_scale * energy_uj
     )
     loss_mev = estimate.pulses[:, :, LOSS].square().sum(2) * template.step_fs * per_uj / current_ka
     return (1 + shear * chirp).clamp(1 / MOST_GAIN, MOST_GAIN), shear * (

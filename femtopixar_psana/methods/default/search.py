@@ -17,6 +17,9 @@ from .reference import GaussianReference
 
 MAX_PLACEMENTS = 6000
 SEARCH_MODES = 3
+CHANCE_SIGMAS = 3.0
+# Without a lasing run the pulses' shape is a guess, and the evidence for a placement is taken as less sure.
+UNKNOWN_TEMPERATURE = 3.0
 REACH_SIGMAS = 4.5
 HINT_SIGMAS = 3.5  # times that were not learned weigh no more than this, so a clear pulse is found anywhere
 UNKNOWN_GAP = 3.5  # in pulse widths; any closer, and a strong pulse of unknown shape would take two masks
@@ -75,6 +78,7 @@ class MaskSearch:
             gram[:, :pulses, :pulses].sum((1, 2)) + torch.logdet(information)
         )
         lag_fs = prior.lag_fs - prior.centroid_fs[:, None, None]
+        self.temperature = 1.0 if prior.learned else UNKNOWN_TEMPERATURE
         self.first_moments = (main[:, :, LOSS] * lag_fs).sum(2).T[..., None] * prior.step_fs
         self.noise_uj2 = self.covariance.diagonal(dim1=1, dim2=2)[:, :pulses, None] * prior.typical_uj**2
 
@@ -93,6 +97,9 @@ class MaskSearch:
         free = responses[:, pulses:] - self.from_imprints
         amplitudes = self.covariance @ free
         log_odds = responses[:, :pulses].sum(1) + 0.5 * (amplitudes * free).sum(1)
+        # No pulse gives energy back, so beyond chance a negative one speaks for no placement.
+        negative = (self.size_uj * amplitudes[:, :pulses]).clamp(max=0).square() / self.noise_uj2
+        log_odds = (log_odds - 0.5 * (negative - CHANCE_SIGMAS**2).clamp(min=0).sum(1)) / self.temperature
         log_odds = log_odds + (self.constant + self.log_prior)[:, None]
         if given_fs is not None:
             log_odds = -1e6 * torch.cdist(self.times_fs, given_fs)
