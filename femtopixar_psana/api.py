@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from .analysis.analyzer import Analyzer
+from .analysis.whole_run import judge_in_memory
 from .core.job import Job
 from .core.progress import Progress, silent
 from .core.shot import Shot
@@ -18,14 +19,14 @@ from .methods.common.interface import Model
 from .methods.common.sample import collect
 from .methods.common.settings import TrainSettings
 from .methods.default.adaptation import retarget_model
-from .methods.dispatch import train_model
+from .methods.dispatch import check_runs, train_model
 from .parallel.world import World
 from .sources.opening import open_source
 from .sources.source import Request
 
 
 def train(
-    shots: Iterable[Shot],
+    shots: Iterable[Shot] | None,
     dark: Dark | None = None,
     lasing: Iterable[Shot] | None = None,
     settings: TrainSettings | None = None,
@@ -33,23 +34,33 @@ def train(
     progress: Progress = silent,
     device: str | torch.device = "cpu",
 ) -> Model:
-    """Learn the bunch from lasing-off `shots`, and the pulses from `lasing`. It may `start` from a model."""
+    """Learn the bunch from lasing-off `shots`, and the pulses from `lasing`. It may `start` from a model.
+
+    Without `shots`, the default method learns both from `lasing`, which then needs a gas monitor.
+    """
     dark, settings = dark or (start.dark if start else None), settings or TrainSettings()
     squares, job = settings.kind == "paper", Job(progress, device=torch.device(device))
-    on = None if lasing is None else collect(lasing, dark, squares)
-    return replace(train_model(collect(shots, dark, squares), on, settings, start, job), dark=dark)
+    check_runs(settings, shots is not None, lasing is not None, start is not None)
+    on, off = (None if each is None else collect(each, dark, squares) for each in (lasing, shots))
+    return replace(train_model(off, on, settings, start, job), dark=dark)
 
 
 def retarget(
     model: Model, lasing: Iterable[Shot], settings: TrainSettings | None = None, progress: Progress = silent
 ) -> Model:
-    """The same network, with pulse positions and shapes learned from another lasing run."""
+    """The model, adapted to another lasing run: its pulses, and its bunch too if that has changed."""
     return retarget_model(model, collect(lasing, model.dark), settings or TrainSettings(), progress)
 
 
-def analyze(shots: Iterable[Shot], model: Model, dark: Dark | None = None) -> np.ndarray:
-    """One row for each shot, as a structured array with the result file's columns."""
-    return Analyzer(model, dark).analyze(shots)
+def analyze(
+    shots: Iterable[Shot], model: Model, dark: Dark | None = None, frozen: bool = False
+) -> np.ndarray:
+    """One row for each shot, in the order given, as a structured array with the result file's columns.
+
+    Where the model does not fit a step, it is adapted to it; if it is `frozen`, those rows are flagged.
+    """
+    analyzer = Analyzer(model, dark)
+    return judge_in_memory(analyzer, analyzer.records(shots), frozen).rows()
 
 
 def read_shots(

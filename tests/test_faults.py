@@ -29,13 +29,13 @@ on_psana = pytest.mark.psana
 under_mpirun = pytest.mark.mpi
 AFTER_TWO_BATCHES = """
     from femtopixar_psana.analysis.analyzer import Analyzer
-    batches = Analyzer.batches
+    batches = Analyzer.records
     def failing(self, shots):
         for number, rows in enumerate(batches(self, shots, 10)):
             if number == 2 and rank == {rank}:
                 {fault}
             yield rows
-    Analyzer.batches = failing
+    Analyzer.records = failing
 """
 
 
@@ -262,4 +262,6 @@ def test_a_run_without_events_gives_every_key(model_file, rows, tmp_path):
 
 def test_parts_hold_what_was_written(rows, tmp_path):
     part = parts.read_part(parts.write_part(tmp_path, [rows[:9], rows[9:20]]), rows.dtype)
-    assert part.rows(rows.dtype, np.array([19, 2])).tobytes() == rows[[19, 2]].tobytes()
+    assert (
+        parts.in_time_order([part], rows.dtype)[np.array([19, 2])].read().tobytes() == rows[[19, 2]].tobytes()
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
+from typing import cast
 
 import numpy as np
 import torch
@@ -16,30 +17,53 @@ from ..core.status import Rejected, Status
 from ..core.tensors import download, full_float32
 from ..imaging.bunch import find_bunch
 from ..imaging.dark import Dark
-from ..methods.common.interface import Findings, Model
+from ..methods.common.interface import AdaptiveWorker, Findings, Model
 from ..methods.common.sample import Reduced, reduce_bunch
 from .inspection import Inspection, Reference
+from .records import HIDDEN, as_rows, flag, record_dtype
+from .running_test import RunningTest
 
 LARGEST = float(np.finfo(np.float32).max)
 Columns = dict[str, np.ndarray]
 
 
 class Analyzer:
-    """A model made ready on one torch device. `dark` replaces the model's own."""
+    """A model made ready on one torch device. `dark` replaces the model's own.
 
-    def __init__(self, model: Model, dark: Dark | None = None, device: str | torch.device = "cpu") -> None:
+    Its shots are one stream, from call to call. With `running_test`, rows are flagged while the last shots
+    reject the model. It never adapts the model.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        dark: Dark | None = None,
+        device: str | torch.device = "cpu",
+        running_test: bool = True,
+    ) -> None:
         self.model, self.dark, self.time_fs = model, dark or model.dark, model.time_fs
-        self.dtype = row_dtype(model.pulses, len(self.time_fs))
+        self.dtype, self.record_dtype = row_dtype(model.pulses, len(self.time_fs)), record_dtype(model)
         self.device = torch.device(device)
-        self._worker, self._blank = model.worker(self.device), blank_rows(1, self.dtype)
+        self._worker, self._blank = model.worker(self.device), blank_rows(1, self.record_dtype)
+        self._test = RunningTest(model.info["training_shots"]) if running_test else None
         self.batch_shots = self._fitting_shots = self._worker.batch_shots
 
     def analyze(self, shots: Iterable[Shot]) -> np.ndarray:
         """One row for each shot, in the order given, as a structured array."""
-        return np.concatenate([self._blank[:0], *self.batches(shots)])
+        return np.concatenate([*self.batches(shots)] or [np.empty(0, self.dtype)])
 
     def batches(self, shots: Iterable[Shot], size: int | None = None) -> Iterator[np.ndarray]:
         """The same rows, a batch at a time. A GPU works on one batch while the next is read."""
+        for records in self.records(shots, size):
+            rows, has_bunch = as_rows(records), records["has_bunch"]
+            if self._test and has_bunch.any():
+                reasons = np.zeros(len(rows), int)
+                reasons[has_bunch] = self._test(records["scores"][has_bunch]) * Status.MODEL_MISFIT
+                flag(rows, reasons)
+            yield rows
+
+    def records(self, shots: Iterable[Shot], size: int | None = None) -> Iterator[np.ndarray]:
+        """Batches for one who judges the run as a whole: each shot on its own, as in `records.py`."""
         shots, lag, pending = iter(shots), self.device.type == "cuda", []
         while finish := self._started(islice(shots, size or self.batch_shots)):
             pending.append(finish)
@@ -47,10 +71,23 @@ class Analyzer:
                 yield pending.pop(0)()
         yield from (finish() for finish in pending)
 
-    def inspect(self, shot: Shot, masks_fs: Sequence[float] | None = None) -> Inspection:
+    def measure_again(self, records: np.ndarray) -> np.ndarray:
+        """Records of whole bunches as this model gives them. It must be adapted from the one that did."""
+        again, worker = self._blank.repeat(len(records)), cast(AdaptiveWorker, self._worker)
+        for name in FROM_SHOT:
+            again[name] = records[name]
+        again["status"] = Status.OK
+        moments = torch.from_numpy(records["slice_moments"].copy()).to(self.device)
+        with full_float32(self.device):
+            return _filled(again, [_fields(worker.measure(each)) for each in moments.split(self.batch_shots)])
+
+    def inspect(
+        self, shot: Shot, masks_fs: Sequence[float] | None = None, in_stream: bool = False
+    ) -> Inspection:
         """All about a shot that holds a whole bunch, flagged or not. Raises `Rejected` for the rest.
 
-        `masks_fs` are centres for the masks, in place of those that the search would find.
+        `masks_fs` are centres for the masks, in place of those that the search would find. Only a shot
+        `in_stream` takes part in the running test.
         """
         bunch = find_bunch(shot, self.dark)
         reduced = reduce_bunch(bunch, self.model.needs_squares)
@@ -59,9 +96,11 @@ class Analyzer:
             if masks_fs is None
             else torch.tensor([sorted(masks_fs)], dtype=torch.float64, device=self.device)
         )
-        found, rows = self._findings([reduced], given), self._labelled([_label(shot)])
+        found, rows = self._findings([reduced], given), as_rows(self._labelled([_label(shot)]))
         for name, values in download(found.columns)().items():
             rows[name] = values
+        if in_stream and self._test and self._test(found.scores.cpu().numpy())[0]:
+            rows["status"] = rows["status"][0] or Status.MODEL_MISFIT
         return Inspection(rows[0], self.time_fs, bunch, reduced, found)
 
     def reference(self, shot: Shot) -> Reference:
@@ -99,7 +138,7 @@ class Analyzer:
         while usable:
             piece = usable[: self._fitting_shots]
             try:
-                pieces.append(download(self._findings(piece).columns))
+                pieces.append(_fields(self._findings(piece)))
                 usable = usable[len(piece) :]
             except torch.cuda.OutOfMemoryError:
                 if len(piece) == 1:
@@ -115,13 +154,20 @@ def _label(shot: Shot) -> list:
     return [getattr(shot, name) for name in FROM_SHOT]
 
 
+def _fields(found: Findings) -> Callable[[], Columns]:
+    moments = {} if found.slice_moments is None else {"slice_moments": found.slice_moments}
+    return download(found.columns | {"scores": found.scores} | moments)
+
+
 def _filled(rows: np.ndarray, pieces: list[Callable[[], Columns]]) -> np.ndarray:
     waiting = np.flatnonzero(rows["status"] == Status.OK)
     for piece in pieces:
         columns = piece()
         status = columns.pop("status")
         analysed, waiting = waiting[: len(status)], waiting[len(status) :]
-        rows["status"][analysed] = status
+        rows["status"][analysed], rows["has_bunch"][analysed] = status, True
+        for name in columns.keys() & HIDDEN:
+            rows[name][analysed] = columns.pop(name)
         trusted = status == Status.OK
         places = analysed[trusted]
         for name, values in columns.items():

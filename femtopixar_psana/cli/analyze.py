@@ -11,15 +11,20 @@ from typing import Any
 import numpy as np
 
 from ..analysis.analyzer import Analyzer
+from ..analysis.records import record_dtype
+from ..analysis.segments import summarise
+from ..analysis.whole_run import JudgedRun, judge_run
+from ..analysis.workspace import Deal
 from ..core.columns import row_dtype
 from ..core.errors import InputError
 from ..core.formatting import format_duration
 from ..core.shot import Shot
 from ..core.status import ADVICE, Status
+from ..files.adaptations import FolderWorkspace
 from ..files.model import load_model
 from ..files.output import Output, work_folder
-from ..files.parts import Part, earlier_parts, read_part, write_part
-from ..files.result import Tally, describe_steps, merge_parts
+from ..files.parts import Part, earlier_parts, in_time_order, read_part, write_part
+from ..files.result import Tally, describe_steps, write_result
 from ..imaging.dark import Dark
 from ..methods.common.interface import Model
 from ..parallel.devices import choose_device, claim
@@ -39,6 +44,7 @@ from .console import note
 from .counters import Counters
 
 ADVICE_FROM_SHARE = 0.02
+LISTED_SEGMENTS = 12
 
 
 def run(options: Namespace, world: World) -> None:
@@ -51,7 +57,9 @@ def run(options: Namespace, world: World) -> None:
         world.on_root(lambda: _provenance(options, source, model, dark if source.needs_dark else None)) or {}
     )
     job = world.on_root(lambda: job_name(options, [source], dark, about["model_sha256"]))
-    dtype, counters, earlier = row_dtype(model.pulses, len(model.time_fs)), Counters(options.counters), []
+    # A stream's ranks each keep a running test. Any other source is judged once it has been read.
+    dtype = row_dtype(model.pulses, len(model.time_fs)) if source.live else record_dtype(model)
+    counters, earlier = Counters(options.counters), []
 
     def take_up(output: Output) -> np.ndarray:
         if source.fault:
@@ -71,9 +79,9 @@ def run(options: Namespace, world: World) -> None:
 
     def work(shots: Iterator[Shot]) -> tuple[Path, str]:
         claim(device)  # only here, so that ranks without events take no GPU memory
-        return write_part(
-            work_folder(options.output), Analyzer(model, dark, device).batches(shots)
-        ), device.type
+        analyzer = Analyzer(model, dark, device)
+        batches = analyzer.batches(shots) if source.live else analyzer.records(shots)
+        return write_part(work_folder(options.output), batches), device.type
 
     with claimed_output(options, world, [source], job) as output:
         done = world.from_root(lambda: take_up(output))
@@ -81,25 +89,32 @@ def run(options: Namespace, world: World) -> None:
         outcomes, fault = over_shots(source, world, work, "analysing", counters, done)
         steps = max(world.share(source.steps), key=len)  # a stream's ranks may stop at different steps
 
-        def finish() -> None:
-            about["steps"] = describe_steps(steps)
+        def judged(deal: Deal) -> JudgedRun:
             parts = earlier + [read_part(path, dtype) for path, _ in outcomes]
             _require_rows(parts, source, fault)
+            records = in_time_order(parts, dtype)
+            if source.live:
+                return JudgedRun(records)
+            return judge_run(records, model, options.frozen, FolderWorkspace(output.folder), deal)
+
+        def finish(deal: Deal) -> None:
+            whole = judged(deal)
+            about["steps"] = describe_steps(steps, whole.segments)
             about.update(ranks=world.size, devices=sorted({kind for _, kind in outcomes}), fault=fault or "")
             path = _incomplete(output.path) if fault else output.path
             with output.draft(path) as draft:
-                tally = merge_parts(parts, dtype, model.time_fs, about, draft, source.psana1)
+                tally = write_result(whole, model.time_fs, about, draft, source.psana1)
                 if problem := _never_fits(tally, source, dark):
                     output.discard()
                     raise InputError(problem)
             total = sum(tally.statuses.values())
             rate = (total - len(done)) / (time.perf_counter() - began)
-            print(_summary(tally, path, rate, source.simulated, model.info))
+            print(_summary(tally, whole, path, rate, source.simulated, model.info))
             counters.post({"shots": total, "shots kept": tally.statuses[Status.OK]})
             if fault:
                 raise InputError(f"{fault}. The {total} events that could be read are in {path}")
 
-        world.on_root(finish)
+        world.led(finish, counters)
 
 
 def _incomplete(path: Path) -> Path:
@@ -133,7 +148,7 @@ def _provenance(options: Namespace, source: Source, model: Model, dark: Dark | N
         "working_folder": str(Path.cwd()),
         "simulated": int(source.simulated),
         "calibration": source.read_from,
-        "settings": {"max_shots": options.max_shots, "use": dict(options.use)},
+        "settings": {"max_shots": options.max_shots, "use": dict(options.use), "frozen": options.frozen},
         "method": model.method,
         "scaled_to_gas_monitor": int(model.info["settings"]["scale_to_gem"]),
         "model_path": str(options.model.resolve()),
@@ -145,7 +160,9 @@ def _provenance(options: Namespace, source: Source, model: Model, dark: Dark | N
     }
 
 
-def _summary(tally: Tally, path: Path, rate: float, simulated: bool, model_info: dict[str, Any]) -> str:
+def _summary(
+    tally: Tally, whole: JudgedRun, path: Path, rate: float, simulated: bool, model_info: dict[str, Any]
+) -> str:
     total = sum(tally.statuses.values())
     lines = [
         f"Wrote {path}: kept {tally.statuses[Status.OK]} of {total} shots, "
@@ -155,6 +172,7 @@ def _summary(tally: Tally, path: Path, rate: float, simulated: bool, model_info:
         if status != Status.OK:
             advice = f": {ADVICE[status]}" if count >= ADVICE_FROM_SHARE * total else ""
             lines.append(f"{count:>9} {status.label}{advice}")
+    lines += summarise(whole.segments, LISTED_SEGMENTS)
     if tally.repeated_timestamps:
         lines.append(f"{tally.repeated_timestamps} rows repeat an earlier row's timestamp.")
     if simulated:

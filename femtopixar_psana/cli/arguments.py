@@ -18,7 +18,7 @@ def add_output(parser: ArgumentParser, name: str) -> None:
 
 
 def add_reading(parser: ArgumentParser, several: bool = False, forms: str = FORMS) -> None:
-    parser.add_argument("source", metavar="SOURCE", nargs="+" if several else None, help=forms)
+    parser.add_argument("source", metavar="SOURCE", nargs="*" if several else None, help=forms)
     parser.add_argument(
         "--max-shots", type=positive, metavar="N", help="read only the first N events of a SOURCE"
     )

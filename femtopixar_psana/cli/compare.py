@@ -80,13 +80,15 @@ def _compare(options: Namespace) -> None:
         def on_lasing(model: Model) -> LasingRun:
             if device.type == "cpu" and (seconds := model.cpu_seconds_per_shot()):
                 note(f"On this CPU the {model.method} model takes about {format_duration(seconds)} a shot.")
-            return measure_lasing(Analyzer(model, dark, device), _shots(opened(options.lasing)))
+            return measure_lasing(
+                Analyzer(model, dark, device, running_test=False), _shots(opened(options.lasing))
+            )
 
         models |= {kind: trained(settings[kind]) for kind in kinds}
         runs = {name: on_lasing(model) for name, model in models.items()}
         residuals = {
             name: measure_residuals(
-                Analyzer(model, dark, device),
+                Analyzer(model, dark, device, running_test=False),
                 show_progress(unseen, f"{name}, lasing off", "shot", len(unseen)),
                 options.seed or 0,
             )

@@ -51,16 +51,31 @@ def describe_model(model: Model, path: Path, seconds: float) -> str:
     info = model.info
     lines = [
         f"Wrote {path} in {seconds:.0f} s.",
-        f"Lasing-off shots: {info['training_shots']} for training, {info['validation_shots']} held out. "
-        f"Left out: {by_reason(info['left_out'])}.",
+        *_origin(info),
         f"Time axis: {model.time_fs[0]:.1f} to {model.time_fs[-1]:.1f} fs in steps of "
         f"{model.template.step_fs:.3g} fs.",
         *model.describe(),
     ]
     if floor_uj := info["noise_floor_uj"]:
         lines.append(f"Noise floor, held out and with the search running: {format_values(floor_uj)} uJ rms.")
+    elif _from_lasing(info):
+        lines.append("With no lasing-off shots of this bunch, there is no U-Net and no measured noise floor.")
     else:
         lines.append(
             "Too few shots to hold any out: the U-Net is untrained, and the noise floor is not measured."
         )
     return "\n".join(lines + [SIMULATED_NOTE] * info["simulated"])
+
+
+def _from_lasing(info: dict[str, Any]) -> bool:
+    """Whether the model knows its bunch from lasing shots alone."""
+    return info.get("zero_level") == "gas monitor"
+
+
+def _origin(info: dict[str, Any]) -> list[str]:
+    shots = f"Lasing-off shots: {info['training_shots']} for training, {info['validation_shots']} held out."
+    if _from_lasing(info):
+        shots = f"The bunch is learned from {info['training_shots']} lasing shots."
+    if "adapted" in info:
+        return [f"Learned the {info['adapted']} again.", shots]
+    return [f"{shots} Left out: {by_reason(info['left_out'])}."]

@@ -28,7 +28,7 @@ def build_parser() -> ArgumentParser:
 
 
 def _check(parser: ArgumentParser) -> None:
-    """say in seconds whether a run can be analysed"""
+    """say whether a run can be analysed, and whether a model fits it"""
     add.add_reading(parser)
     add.add_model(parser, required=False)
 
@@ -40,8 +40,10 @@ def _dark(parser: ArgumentParser) -> None:
 
 
 def _train(parser: ArgumentParser) -> None:
-    """learn a set-up from its lasing-off shots"""
-    add.add_reading(parser, several=True)
+    """learn a set-up from lasing-off shots, a lasing run, or best both"""
+    add.add_reading(
+        parser, several=True, forms=f"lasing-off runs; best, but not needed with --lasing: {FORMS}"
+    )
     add.add_output(parser, "MODEL")
     parser.add_argument(
         "--lasing", metavar="SOURCE", help="a lasing run, to learn where pulses sit; recommended"
@@ -60,7 +62,7 @@ def _train(parser: ArgumentParser) -> None:
 
 
 def _retarget(parser: ArgumentParser) -> None:
-    """give a model the pulses of another lasing run, in seconds"""
+    """adapt a model to another lasing run, and save it"""
     add.add_reading(parser)
     add.add_output(parser, "MODEL")
     add.add_model(parser)
@@ -72,6 +74,9 @@ def _analyze(parser: ArgumentParser) -> None:
     add.add_reading(parser)
     add.add_output(parser, "RESULT")
     add.add_model(parser)
+    parser.add_argument(
+        "--frozen", action="store_true", help="never adapt the model; flag the rows that it does not fit"
+    )
     add.add_device(parser)
     add.add_counters(parser)
 

@@ -11,15 +11,18 @@ from pathlib import Path
 import numpy as np
 
 from ..analysis.analyzer import Analyzer
+from ..analysis.segments import FITS, explain
+from ..analysis.whole_run import judge_in_memory
 from ..core.errors import InputError
 from ..core.shot import Shot
+from ..core.status import Status
 from ..files.hdf5 import kind_of
 from ..files.loading import Result, load
 from ..files.model import load_model
 from ..parallel.world import World
 from ..sources.address import anchored, parse_source
 from ..sources.source import Source
-from ..views.shot_picture import draw_shots
+from ..views.shot_picture import Shown, draw_shots
 from .common import SIMULATED_NOTE, choose_dark, claimed_output, file_digest, resolve_folders, source_from
 from .console import show_progress
 
@@ -41,6 +44,7 @@ def _show(options: Namespace) -> None:
         raise InputError(f"one picture holds at most {MOST_SHOTS} shots")
     address = parse_source(options.source)
     result = load(address) if isinstance(address, Path) and kind_of(address) == "result" else None
+    as_analysed = options.model is None
     if result:
         _as_analysed(options, result)
     elif options.model is None:
@@ -51,22 +55,30 @@ def _show(options: Namespace) -> None:
     model = load_model(options.model)
     analyzer = Analyzer(model, choose_dark(options, [source], model.dark))
     with claimed_output(options, World(), [source], more_inputs=[result.path] if result else []) as output:
-        if options.index and not result:
-            shots = _by_index(source, options.index)
-        elif options.timestamp:
-            shots = _by_timestamp(source, {f"timestamp {time}": (time, 0) for time in options.timestamp})
-        elif result:
-            shots = _by_timestamp(source, _chosen_rows(options, result))
+        if result:
+            chosen = _chosen_rows(options, result)
+            shots = {
+                title: _in_result(shot, analyzer, result, chosen[title])
+                if as_analysed
+                else Shown(shot, analyzer)
+                for title, shot in _by_row(source, result, chosen).items()
+            }
+        elif options.index or options.timestamp:
+            wanted = {f"timestamp {time}": (time, 0) for time in options.timestamp or ()}
+            found = _by_timestamp(source, wanted) if wanted else _by_index(source, options.index)
+            shots = {title: Shown(shot, analyzer) for title, shot in found.items()}
         else:
             most = options.max_shots or SEARCHED_SHOTS
             searched = show_progress(
                 islice(source.shots(), most), "searching", "shot", min(most, source.count or most)
             )
-            rows = analyzer.analyze(searched)
-            shots = _by_index(
-                source, _ranked(options, {name: rows[name] for name in ("status", "total_energy_uj")})
-            )
-        figure = draw_shots(analyzer, shots)
+            rows = judge_in_memory(analyzer, analyzer.records(searched), frozen=True).rows()
+            ranked = _ranked(options, {name: rows[name] for name in ("status", "total_energy_uj")})
+            shots = {
+                title: Shown(shot, analyzer, Status(rows["status"][row]))
+                for row, (title, shot) in zip(ranked, _by_index(source, ranked).items())
+            }
+        figure = draw_shots(shots)
         if source.simulated:
             figure.suptitle(SIMULATED_NOTE)
         with output.draft() as draft:
@@ -85,6 +97,16 @@ def _as_analysed(options: Namespace, result: Result) -> None:
             raise InputError(f"{options.model} is no longer the model that made {result.path}; pass --model")
 
 
+def _in_result(shot: Shot, analyzer: Analyzer, result: Result, row: int) -> Shown:
+    """With the model that made this row."""
+    segment = result.segment_of(row)
+    if segment is None or segment["outcome"] == FITS:
+        return Shown(shot, analyzer, Status(result["status"][row]))
+    if "model" in segment:
+        analyzer = Analyzer(result.adapted_model(segment["model"]), analyzer.dark)
+    return Shown(shot, analyzer, Status(result["status"][row]), f"{segment['outcome']}: {explain(segment)}")
+
+
 def _ranked(options: Namespace, columns: Mapping[str, np.ndarray]) -> list[int]:
     good = columns["status"] == 0
     strongest = np.argsort(-columns["total_energy_uj"])[
@@ -101,16 +123,27 @@ def _ranked(options: Namespace, columns: Mapping[str, np.ndarray]) -> list[int]:
     return rows.tolist()
 
 
-def _chosen_rows(options: Namespace, result: Result) -> dict[str, tuple[int, int]]:
-    timestamps, rows = result["timestamp"], options.index or _ranked(options, result)
+def _chosen_rows(options: Namespace, result: Result) -> dict[str, int]:
+    """By their titles."""
+    timestamps = result["timestamp"]
+    if options.timestamp:
+        if missing := [time for time in options.timestamp if time not in timestamps]:
+            raise InputError(f"{result.path} has no event with the timestamp {missing[0]}")
+        return {f"timestamp {time}": int(timestamps.searchsorted(time)) for time in options.timestamp}
+    rows = options.index or _ranked(options, result)
     if max(rows) >= len(timestamps):
         raise InputError(
             f"--index is {max(rows)}, but {result.path} has {len(timestamps)} rows, counted from 0"
         )
-    return {
-        f"row {row}": (int(timestamps[row]), row - int(timestamps.searchsorted(timestamps[row])))
-        for row in rows
-    }
+    return {f"row {row}": row for row in rows}
+
+
+def _by_row(source: Source, result: Result, rows: dict[str, int]) -> dict[str, Shot]:
+    times = result["timestamp"]
+    return _by_timestamp(
+        source,
+        {title: (int(times[row]), row - int(times.searchsorted(times[row]))) for title, row in rows.items()},
+    )
 
 
 def _by_index(source: Source, indexes: list[int]) -> dict[str, Shot]:

@@ -10,7 +10,7 @@ from ..core.job import Job
 from ..files.checkpoints import FileCheckpoints
 from ..files.model import load_model, write_model_file
 from ..methods.common.sample import merge
-from ..methods.dispatch import check_start, train_model
+from ..methods.dispatch import check_runs, check_start, train_model
 from ..parallel.world import World
 from .common import choose_dark, claimed_output, file_digest, job_name, resolve_folders, source_from
 from .console import note
@@ -23,6 +23,7 @@ def run(options: Namespace, world: World) -> None:
     settings = world.together(lambda: settings_from(options))
     start = world.together(lambda: load_model(options.start) if options.start else None)
     world.together(lambda: check_start(settings, start))
+    world.together(lambda: check_runs(settings, bool(options.source), bool(options.lasing), bool(start)))
     device = world.on_root(lambda: training_device(options.device, settings.kind))
     off = [source_from(text, options, world) for text in options.source]
     lasing = [source_from(options.lasing, options, world)] if options.lasing else []
@@ -40,13 +41,17 @@ def run(options: Namespace, world: World) -> None:
             job = Job(counters, note, FileCheckpoints(output.folder))
             job = replace(job, device=device) if device else job
             model = train_model(
-                merge(samples[: len(off)]), samples[-1] if lasing else None, settings, start, job
+                merge(samples[: len(off)]) if off else None,
+                samples[-1] if lasing else None,
+                settings,
+                start,
+                job,
             )
             origin = {
                 "sources": [source.name for source in off],
                 "source_files": [path.name for source in off for path in source.files],
                 "lasing_source": options.lasing,
-                "read_from": off[0].read_from,
+                "read_from": (off + lasing)[0].read_from,
                 "simulated": any(source.simulated for source in off + lasing),
             }
             model = replace(model, dark=dark, info=model.info | origin)

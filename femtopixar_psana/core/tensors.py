@@ -61,6 +61,16 @@ def download(tensors: Mapping[str, Tensor]) -> Callable[[], dict[str, np.ndarray
 
 
 @contextmanager
+def one_thread() -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def full_float32(device: torch.device) -> Iterator[None]:
     """By default a GPU rounds its convolutions to 10 bits. That does for training, but not for results."""
     if device.type != "cuda":

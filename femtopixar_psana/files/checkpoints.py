@@ -1,4 +1,4 @@
-"""Training's checkpoints, in an output's work folder. Only the release that wrote one reads it."""
+"""Checkpoints, in an output's work folder. Only the release that wrote one reads it."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class FileCheckpoints(Checkpoints):
         return torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
 
     def put(self, name: str, value: Any) -> None:
-        draft = self._folder / f"draft{WORK}"
+        draft = self._folder / f"draft-{name}{WORK}"  # ranks write at once, each under other names
         torch.save(value, saved := io.BytesIO())
         with writing(draft):
             with draft.open("wb") as file:

@@ -12,9 +12,12 @@ from typing import Any
 import h5py
 import numpy as np
 
+from ..core.columns import COLUMNS, blank_rows, row_dtype
 from ..core.errors import InputError
+from ..methods.common.interface import Model
 from .hdf5 import VERSION, reading
-from .result import ABOUT, ROWS, describe_steps
+from .model import read_model
+from .result import ABOUT, MODELS, ROWS, describe_steps
 
 TIME_NAMES = "timestamp", "event_time"  # psana2's and psana1's
 JSON_ITEMS = "calibration", "settings", "model", "devices", "steps"
@@ -25,7 +28,7 @@ class Result(Mapping[str, np.ndarray]):
     """The columns of a result by name, each read when first asked for.
 
     `units` has each column's units, `time_fs` the axis of the profiles, `reasons` the name of each status,
-    and `about` how the result was made.
+    and `about` how the result was made. Columns that an earlier release did not write are NaN.
     """
 
     def __init__(self, path: Path) -> None:
@@ -41,17 +44,21 @@ class Result(Mapping[str, np.ndarray]):
                 int(code): name for code, name in json.loads(file[ROWS]["status"].attrs["reasons"]).items()
             }
             self.time_fs: np.ndarray = file[ABOUT]["time_fs"][()]
-            self.about = {name: _item(name, item) for name, item in file[ABOUT].items() if name != "time_fs"}
-            self._implied: dict[str, np.ndarray] = {}
+            self.about = {
+                name: _item(name, item)
+                for name, item in file[ABOUT].items()
+                if name not in ("time_fs", MODELS)
+            }
+            self._count, pulses = file[ROWS]["pulse_energy_uj"].shape
+            self._blank = blank_rows(1, row_dtype(pulses, len(self.time_fs)))
+            self._blank["step"] = 0
+            self.units |= {column.name: column.units for column in COLUMNS if column.name not in self.units}
             if file.attrs[VERSION] == 1:  # it knew no scans
-                self._implied["step"], self.units["step"] = np.zeros(len(file[time_name]), np.int32), "1"
                 self.about["steps"] = describe_steps({0: {}})
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._cache:
-            self._cache[name] = self._lined_up(
-                self._implied[name] if name in self._implied else self._read(name)
-            )
+            self._cache[name] = self._lined_up(self._read(name))
         return self._cache[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -64,6 +71,27 @@ class Result(Mapping[str, np.ndarray]):
     def good(self) -> np.ndarray:
         """Which rows can be trusted."""
         return self["status"] == 0
+
+    @property
+    def segments(self) -> list[dict[str, Any]]:
+        """What the test of the model found in each part of each step. They count rows as the file does."""
+        steps = self.about["steps"]
+        return [{"step": step["step"], **each} for step in steps for each in step.get("segments", ())]
+
+    def segment_of(self, row: int) -> dict[str, Any] | None:
+        """None if the run was not tested as a whole."""
+        step, stored = self["step"][row], range(self._count)[row] if self._rows is None else self._rows[row]
+        for segment in self.segments:
+            if segment["step"] == step and stored in range(*segment["rows"]):
+                return segment
+        return None
+
+    def adapted_model(self, name: str) -> Model:
+        """By a segment's `model`. It holds no dark."""
+        with reading(self.path, "result") as file:
+            if name not in file[ABOUT].get(MODELS, ()):
+                raise InputError(f"{self.path} holds no adapted model {name!r}; see its segments")
+            return read_model(file[ABOUT][MODELS][name])
 
     def joined(self, small_data: str | os.PathLike[str]) -> Result:
         """The same columns, with a row for each row of a small-data file, which is only read.
@@ -81,6 +109,8 @@ class Result(Mapping[str, np.ndarray]):
         return joined
 
     def _read(self, name: str) -> np.ndarray:
+        if name in self.units and name not in self._places:
+            return self._blank[name].repeat(self._count, axis=0)
         place = self._places[name]
         with reading(self.path, "result") as file:
             return file[place][()]

@@ -42,13 +42,13 @@ def write_model_file(model: Model, output: Output) -> None:
         write_model(model, file)
 
 
-def write_model(model: Model, group: h5py.Group) -> None:
+def write_model(model: Model, group: h5py.Group, compress: bool = False) -> None:
     """Into an empty group of any file."""
     mark_kind(group, "model")
     group.attrs["method"], method = model.method, METHODS[model.method]
-    write_values(group, {**INFO, **method.SCHEMA}, {"info": model.info} | method.to_values(model))
+    write_values(group, {**INFO, **method.SCHEMA}, {"info": model.info} | method.to_values(model), compress)
     if model.dark:
-        write_values(group.create_group("dark"), DARK, _dark_values(model.dark))
+        write_values(group.create_group("dark"), DARK, _dark_values(model.dark), compress)
 
 
 def read_model(group: h5py.Group) -> Model:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import uuid
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from ..analysis.records import Records
 from .output import WORK, writing
 
-BLOCK_ROWS = 4096
+BLOCK_ROWS = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,19 +28,28 @@ class Part:
     def only(self, chosen: np.ndarray) -> Part:
         return Part(self.path, self.places[chosen], self.timestamps[chosen], self.serials[chosen])
 
-    def rows(self, dtype: np.dtype, chosen: np.ndarray) -> np.ndarray:
-        places = self.places[chosen]
-        return np.memmap(self.path, _sealed(dtype), "r", shape=int(places.max()) + 1)["row"][places]
+
+@dataclass(frozen=True)
+class PartFile:
+    path: Path
+    dtype: np.dtype
+
+    def read(self, places: np.ndarray, name: str | None = None) -> np.ndarray:
+        rows = np.memmap(self.path, _sealed(self.dtype), "r", shape=int(places.max()) + 1)["row"]
+        return (rows[name] if name else rows)[places]
 
 
 def write_part(folder: Path, batches: Iterable[np.ndarray]) -> Path:
-    path = folder / f"rows-{uuid.uuid4().hex}{WORK}"
+    append_rows(path := folder / f"rows-{uuid.uuid4().hex}{WORK}", batches)
+    return path
+
+
+def append_rows(path: Path, batches: Iterable[np.ndarray]) -> None:
     for rows in batches:
         records = np.empty(len(rows), _sealed(rows.dtype))
         records["row"], records["crc"] = rows, _checksums(rows)
         with writing(path), path.open("ab") as file:  # closed, a network file system has it too
             file.write(records.data)
-    return path
 
 
 def read_part(path: Path, dtype: np.dtype) -> Part:
@@ -68,6 +78,16 @@ def earlier_parts(folder: Path, dtype: np.dtype, repeated: Collection[int]) -> l
         first & ~np.isin(serials, list(repeated)), np.cumsum([len(part.serials) for part in parts])
     )
     return [part.only(chosen) for part, chosen in zip(parts, counts)]
+
+
+def in_time_order(parts: Sequence[Part], dtype: np.dtype) -> Records:
+    places, timestamps, serials = (
+        np.concatenate([np.empty(0, np.int64), *(getattr(part, name) for part in parts)])
+        for name in ("places", "timestamps", "serials")
+    )
+    owners = np.arange(len(parts), dtype=np.int32).repeat([len(part.places) for part in parts])
+    records = Records(dtype, [PartFile(part.path, dtype) for part in parts], owners, places)
+    return records[np.lexsort((serials, timestamps))]
 
 
 def _sealed(dtype: np.dtype) -> np.dtype:

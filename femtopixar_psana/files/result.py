@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,17 @@ import h5py
 import numpy as np
 
 from .. import __version__
+from ..analysis.segments import Segment
+from ..analysis.whole_run import JudgedRun
 from ..core.columns import COLUMNS
 from ..core.status import REASONS_JSON, Status
 from .hdf5 import FORMAT_VERSIONS, creating
-from .parts import BLOCK_ROWS, Part
+from .model import write_model
+from .parts import BLOCK_ROWS, Part, in_time_order
 
 CHUNK_ROWS = 256
 ROWS, ABOUT = "femtopixar", "UserDataCfg/femtopixar"
+MODELS = "adapted_models"  # in ABOUT
 
 
 @dataclass(frozen=True)
@@ -29,44 +33,52 @@ class Tally:
 
 
 def merge_parts(
-    parts: Sequence[Part],
-    dtype: np.dtype,
-    time_fs: np.ndarray,
-    about: Mapping[str, Any],
-    target: Path,
-    psana1: bool = False,
+    parts: Sequence[Part], dtype: np.dtype, time_fs: np.ndarray, about: Mapping[str, Any], target: Path
+) -> Tally:
+    """The rows as they are, with no test of the model."""
+    return write_result(JudgedRun(in_time_order(parts, dtype)), time_fs, about, target)
+
+
+def write_result(
+    run: JudgedRun, time_fs: np.ndarray, about: Mapping[str, Any], target: Path, psana1: bool = False
 ) -> Tally:
     """Memory holds one block of rows, and a few integers for each row of the run."""
-    none = np.empty(0, np.int64)
-    timestamps = np.concatenate([none, *(part.timestamps for part in parts)])
-    order = np.lexsort((np.concatenate([none, *(part.serials for part in parts)]), timestamps))
-    timestamps, starts = timestamps[order], np.cumsum([0, *(len(part.places) for part in parts)])
+    timestamps = np.empty(len(run.records), np.int64)
     statuses: Counter[int] = Counter()
     with creating(target, "result") as file:
         _describe(file, time_fs, about)
-        datasets = _create_columns(file.create_group(ROWS), dtype, len(order))
+        for name in dict.fromkeys(segment.model for segment in run.segments if segment.model):
+            write_model(
+                run.workspace.model(name), file.create_group(f"{ABOUT}/{MODELS}/{name}"), compress=True
+            )
+        datasets = _create_columns(file.create_group(ROWS), run.records.dtype, len(timestamps))
         names = (
             {"timestamp": "event_time", "fiducials": "fiducials"} if psana1 else {"timestamp": "timestamp"}
         )
         for column, name in names.items():
-            datasets[column] = file.create_dataset(name, len(order), np.int64)
+            datasets[column] = file.create_dataset(name, len(timestamps), np.int64)
             datasets[column].attrs["units"] = "1"
-        for first in range(0, len(order), BLOCK_ROWS):
-            block = order[first : first + BLOCK_ROWS]
-            owners = np.searchsorted(starts, block, side="right") - 1
-            rows = np.empty(len(block), dtype)
-            for owner in np.unique(owners).tolist():
-                rows[owners == owner] = parts[owner].rows(dtype, block[owners == owner] - starts[owner])
+        for number, rows in enumerate(run.batches(BLOCK_ROWS)):
+            block = slice(number * BLOCK_ROWS, number * BLOCK_ROWS + len(rows))
             for name, dataset in datasets.items():
-                dataset[first : first + len(rows)] = rows[name]
+                dataset[block] = rows[name]
+            timestamps[block] = rows["timestamp"]
             statuses.update(rows["status"].tolist())
     repeated = int(np.count_nonzero(timestamps[1:] == timestamps[:-1]))
     return Tally(Counter({Status(code): count for code, count in statuses.items()}), repeated)
 
 
-def describe_steps(variables: Mapping[int, Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """The item `steps`, from each step's scan variables."""
-    return [{"step": step, "variables": dict(variables[step])} for step in sorted(variables)]
+def describe_steps(
+    variables: Mapping[int, Mapping[str, Any]], segments: Iterable[Segment] = ()
+) -> list[dict[str, Any]]:
+    """The item `steps`, from each step's scan variables and what the test of the model found."""
+    found: dict[int, list[dict[str, Any]]] = {step: [] for step in variables}
+    for segment in segments:
+        found.setdefault(segment.step, []).append(segment.described())
+    return [
+        {"step": step, "variables": dict(variables.get(step, {})), "segments": found[step]}
+        for step in sorted(found)
+    ]
 
 
 def _create_columns(group: h5py.Group, dtype: np.dtype, rows: int) -> dict[str, h5py.Dataset]:

@@ -31,19 +31,20 @@ class Field:
 Schema = Mapping[str, Union[Field, "Schema"]]
 
 
-def write_values(group: h5py.Group, schema: Schema, values: Values) -> None:
+def write_values(group: h5py.Group, schema: Schema, values: Values, compress: bool = False) -> None:
     """Arrays may be tensors on the CPU."""
     for name, field in schema.items():
         value = values[name]
         if not isinstance(field, Field):
-            write_values(group.create_group(name), field, value)
+            write_values(group.create_group(name), field, value, compress)
         elif field.kind == "weights":
             weights = group.create_group(name)
             weights.attrs["description"] = field.meaning
             for layer, array in value.items():
-                _store(weights, layer, np.asarray(array), field.units)
+                _store(weights, layer, np.asarray(array), field.units, compress)
         elif value is not None:
-            _store(group, name, _encoded(value, field), field.units).attrs["description"] = field.meaning
+            dataset = _store(group, name, _encoded(value, field), field.units, compress)
+            dataset.attrs["description"] = field.meaning
 
 
 def read_values(group: h5py.Group, schema: Schema, lengths: dict[str, int] | None = None) -> Values:
@@ -63,8 +64,9 @@ def read_values(group: h5py.Group, schema: Schema, lengths: dict[str, int] | Non
     return values
 
 
-def _store(group: h5py.Group, name: str, array: np.ndarray, units: str) -> h5py.Dataset:
-    dataset = group.create_dataset(name, data=np.atleast_1d(array), fletcher32=True)
+def _store(group: h5py.Group, name: str, array: np.ndarray, units: str, compress: bool) -> h5py.Dataset:
+    packing = {"compression": 1, "shuffle": True} if compress else {}
+    dataset = group.create_dataset(name, data=np.atleast_1d(array), fletcher32=True, **packing)
     dataset.attrs["units"] = units
     return dataset
 

@@ -1,26 +1,32 @@
-"""Makes a model of any method from lasing-off shots and, if there is one, a lasing run."""
+"""Makes a model of any method from lasing-off shots and, if there is one, a lasing run; or adapts one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from ..core.errors import InputError
 from ..core.job import Job
+from ..core.tensors import one_thread
 from .baselines.classical import train_classical
 from .baselines.polynomial import train_polynomial
 from .common.interface import Model
 from .common.sample import Sample
 from .common.selection import LasingOff, choose_lasing_off
 from .common.settings import TrainSettings
+from .default import adaptation
 from .default.model import FastModel
 from .default.screening import mask_layout, pulse_scores
 from .default.training import train_fast, train_on_lasing
 from .paper.training import train_paper
 
+CannotAdapt = adaptation.CannotAdapt
+FEWEST_TO_ADAPT, MOST_TO_ADAPT = adaptation.FEWEST_SHOTS, adaptation.MOST_SHOTS
 _TRAINERS: dict[str, Callable[[LasingOff, Sample | None, TrainSettings, Job], Model]] = {
     "paper": train_paper,
     "classical": train_classical,
@@ -60,6 +66,24 @@ def train_model(
         torch.manual_seed(settings.seed)
         model = _trained(off, lasing, settings, start, job)
     return replace(model, info=model.info | {"settings": asdict(replace(settings, pulses=model.pulses))})
+
+
+def adapt_model(model: Model, moments: Tensor, gem_uj: Tensor) -> Model:
+    """For shots with these `Findings.slice_moments` and readings. Raises `CannotAdapt`."""
+    with one_thread():  # so that the sums, and with them the model, are the same in every process
+        return adaptation.adapt(adaptation.retargetable(model), moments, gem_uj)
+
+
+def describe_adaptation(model: Model) -> dict[str, Any]:
+    """What an adapted model has learned, as JSON can hold it."""
+    fast = adaptation.retargetable(model)
+    return {
+        "learned": fast.info["adapted"],
+        "pulse_time_fs": fast.pulse_time_fs,
+        "pulse_fwhm_fs": fast.pulse_fwhm_fs,
+        "zero_from_gas_monitor": fast.zero_from_gas_monitor,
+        "noise_floor_uj": fast.info["noise_floor_uj"],
+    }
 
 
 def _trained(

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
 from ..core.errors import InputError
+from ..core.progress import Progress
 
 Value = TypeVar("Value")
+Task = Callable[[], Any]
 SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 POLL_SECONDS = 0.005
 
@@ -71,15 +74,7 @@ class World:
 
     def together(self, step: Callable[[], Value]) -> Value:
         """Run a step that is not itself collective. If it meets bad input on any rank, all ranks raise."""
-        problem = None
-        try:
-            value = step()
-        except (InputError, OSError) as error:
-            problem = str(error)
-        for message in self.share(problem):
-            if message is not None:
-                raise AgreedError(message)
-        return value
+        return self._agreed(*_attempted(step))
 
     def on_root(self, step: Callable[[], Value]) -> Value | None:
         """As `together`, with the other ranks waiting; they get None."""
@@ -90,10 +85,42 @@ class World:
         value: Any = self.on_root(step)
         return self._comm.bcast(value) if self._comm else value
 
+    def led(self, step: Callable[[Callable[..., list[Any]]], Value], progress: Progress) -> Value | None:
+        """As `on_root`, but the other ranks stand by.
+
+        `step` is given a function of tasks, a label and a unit. That deals the tasks out over all ranks,
+        and returns what each did.
+        """
+        if self.is_root:
+            outcome = _attempted(lambda: step(partial(self._deal, progress)))
+            self._scattered([None] * self.size)
+            return self._agreed(*outcome)
+        while (tasks := self._scattered(None)) is not None:
+            self.gather(_attempted(partial(_done, tasks)))
+        return self._agreed(None, None)
+
     def abort(self) -> None:
         """End all ranks; a plain exit would leave the others waiting for this one."""
         if self._comm:
             self._comm.Abort(1)
+
+    def _deal(self, progress: Progress, tasks: Sequence[Task], label: str, unit: str) -> list[Any]:
+        own = self._scattered([tasks[rank :: self.size] for rank in range(self.size)])
+        shares = self.gather(_attempted(lambda: _done(progress(own, label, unit, len(tasks), self.size))))
+        for _, problem in shares:
+            if problem is not None:
+                raise InputError(problem)
+        return [shares[number % self.size][0][number // self.size] for number in range(len(tasks))]
+
+    def _scattered(self, values: Any) -> Any:
+        """The root has a value for each rank."""
+        return self._met().scatter(values) if self._comm else values[0]
+
+    def _agreed(self, value: Value, problem: str | None) -> Value:
+        for message in self.share(problem):
+            if message is not None:
+                raise AgreedError(message)
+        return value
 
     def _met(self) -> Any:
         # MPI waits by spinning, which would take the cores from ranks that still work.
@@ -101,3 +128,15 @@ class World:
         while not request.Test():
             time.sleep(POLL_SECONDS)
         return self._comm
+
+
+def _attempted(step: Callable[[], Any]) -> tuple[Any, str | None]:
+    """What it returned, or else the bad input that it met."""
+    try:
+        return step(), None
+    except (InputError, OSError) as error:
+        return None, str(error)
+
+
+def _done(tasks: Iterable[Task]) -> list[Any]:
+    return [task() for task in tasks]

@@ -40,7 +40,7 @@ class LasingOnCharacterization:
         shot = self._events.read(evt)
         self._image = shot.image
         try:
-            self._shot = self._events.analyzer.inspect(shot)
+            self._shot = self._events.analyzer.inspect(shot, in_stream=True)
             self.status = Status(self._shot.row["status"])
         except Rejected as rejected:
             self.status = rejected.status

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 from scipy import ndimage, stats
 
 from ..analysis.analyzer import Analyzer
+from ..analysis.segments import ADAPTED, FLAGGED, explain
+from ..analysis.whole_run import JudgedRun, judge_in_memory
 from ..core.formatting import format_values
 from ..core.shot import Shot
 from ..core.status import ADVICE, WITHOUT_BUNCH, Rejected, Status
@@ -22,7 +24,7 @@ from .verdict import BAD_LOSS, DOUBTFUL_LOSS, count_statuses, main_loss
 OK, WARNING, PROBLEM = "ok", "WARNING", "PROBLEM"
 LAGS = range(-4, 5)
 FEWEST_FOR_LAG, LAG_SIGMAS, TREND_SHOTS = 30, 4.0, 21
-MODEL_SHOTS, MODEL_SECONDS = 128, 3.0
+MODEL_SECONDS = 3.0  # for a method that is slow
 NOTABLE_SHARE = 0.02
 
 
@@ -36,24 +38,35 @@ class Finding:
 def inspect_run(shots: Iterable[Shot], dark: Dark | None, model: Model | None) -> Iterator[Finding]:
     """Without a dark, each frame's own background stands in for it."""
     values = []
-    kept: list[Shot] = []
     counts: Counter[Status] = Counter()
-    for shot in shots:
-        status, light, peak = Status.OK, np.nan, np.nan
-        try:
-            bunch = find_bunch(shot if dark else replace(shot, dark_subtracted=True), dark)
-            light, peak = float(bunch.counts.sum()), float(bunch.counts.max())
-            kept += [shot] * (len(kept) < MODEL_SHOTS)
-        except Rejected as rejected:
-            status = rejected.status
-        counts[status] += 1
-        values.append((shot.fs_per_px, shot.mev_per_px, shot.charge_pc, shot.gem_uj, light, peak))
+
+    def measurable() -> Iterator[Shot]:
+        for shot in shots:
+            status, light, peak = Status.OK, np.nan, np.nan
+            try:
+                bunch = find_bunch(shot if dark else replace(shot, dark_subtracted=True), dark)
+                light, peak = float(bunch.counts.sum()), float(bunch.counts.max())
+            except Rejected as rejected:
+                status = rejected.status
+            counts[status] += 1
+            values.append((shot.fs_per_px, shot.mev_per_px, shot.charge_pc, shot.gem_uj, light, peak))
+            if status == Status.OK and (dark or shot.dark_subtracted):
+                yield shot
+
+    bunches, records = measurable(), []
+    if model:
+        analyzer, seconds = Analyzer(model, dark), model.cpu_seconds_per_shot()
+        records = list(
+            analyzer.records(islice(bunches, int(MODEL_SECONDS / seconds) + 1 if seconds else None))
+        )
+    for _ in bunches:
+        pass
     if not values:
         yield Finding(PROBLEM, "events", "there are none; check that the DAQ was running")
         return
     fs_per_px, mev_per_px, charge_pc, gem_uj, lights, peaks = np.array(values).T
     yield from _frames(counts, peaks, dark)
-    if kept:
+    if counts[Status.OK]:
         scales = (_median(each[np.isfinite(lights)]) for each in (fs_per_px, mev_per_px, charge_pc))
         yield Finding(OK, "calibration", "{:.3g} fs and {:.3g} MeV a pixel; {:.0f} pC".format(*scales))
         yield lag_finding(lights, charge_pc)
@@ -65,8 +78,8 @@ def inspect_run(shots: Iterable[Shot], dark: Dark | None, model: Model | None) -
         yield Finding(
             WARNING, "gas monitor", "no readings, so results go unchecked; name one with --use gem=NAME"
         )
-    if model and kept and (dark or kept[0].dark_subtracted):
-        yield _model_finding(Analyzer(model, dark), kept)
+    if records:
+        yield from _model_findings(judge_in_memory(analyzer, records))
 
 
 def lag_finding(light: np.ndarray, charge_pc: np.ndarray) -> Finding:
@@ -116,25 +129,26 @@ def _frames(counts: Counter[Status], peaks: np.ndarray, dark: Dark | None) -> It
             yield Finding(OK, "dark", f"covers the camera region ({dark.source or 'no source recorded'})")
 
 
-def _model_finding(analyzer: Analyzer, shots: list[Shot]) -> Finding:
-    batches, due = [], time.monotonic() + MODEL_SECONDS
-    for batch in analyzer.batches(shots):
-        batches.append(batch)
-        if time.monotonic() > due:
-            break
-    rows = np.concatenate(batches)
+def _model_findings(run: JudgedRun) -> Iterator[Finding]:
+    """What `analyze` would make of these shots."""
+    rows, adapted = run.rows(), [segment for segment in run.segments if segment.outcome == ADAPTED]
+    for segment in adapted:
+        yield Finding(OK, "adapting", f"step {segment.step}: {explain(segment.described())}")
     loss, reason = main_loss(count_statuses(rows["status"]))
     if loss >= DOUBTFUL_LOSS:
-        return Finding(
-            PROBLEM if loss >= BAD_LOSS else WARNING,
-            "model",
-            f"flags {loss:.0%} of {len(rows)} bunches; {reason}",
-        )
+        flagged = [segment for segment in run.segments if segment.outcome == FLAGGED]
+        level, verb = (PROBLEM, "cannot serve this run") if loss >= BAD_LOSS else (WARNING, "serves in part")
+        yield Finding(level, "model", f"{verb}: it flags {loss:.0%} of {len(rows)} bunches; {reason}")
+        if flagged:
+            longest = max(flagged, key=lambda segment: segment.bunches)
+            yield Finding(WARNING, "adapting", f"step {longest.step}: {longest.reason}")
+        return
     good = rows[rows["status"] == Status.OK]
     energies = format_values(good["pulse_energy_uj"].mean(0))
     delays_fs = good["delay_fs"][good["pulse_count"] >= 2]
     delay = f", {np.median(delays_fs):.1f} fs apart" if len(delays_fs) else ""
-    return Finding(OK, "model", f"fits {len(good)} of {len(rows)} bunches: {energies} uJ on average{delay}")
+    verb = "would be adapted, and then fit" if adapted else "fits"
+    yield Finding(OK, "model", f"{verb} {len(good)} of {len(rows)} bunches: {energies} uJ on average{delay}")
 
 
 def _jitter(values: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from string import Template
 import numpy as np
 from matplotlib.figure import Figure
 
+from ..analysis.segments import ADAPTED, FITS, explain
 from ..core.formatting import format_values
 from ..core.sampling import subsample
 from ..core.status import ADVICE, Status
@@ -42,6 +43,7 @@ def report_page(result: Result, verdict: Verdict) -> str:
         sentences="".join(f"<li>{escape(sentence)}</li>" for sentence in verdict.sentences),
         simulated='<p class="simulated">These data are simulated.</p>' * result.about["simulated"],
         figures="".join(f"<h2>{name}</h2>{_image(draw(result), name)}" for name, draw in figures.items()),
+        segments=_segments(result),
         noise=escape(_noise(result)),
         losses=_table(losses, ("reason", "events", "share", "what it means")) if losses else "<p>None.</p>",
         provenance=_table(_provenance(result), ("item", "value")),
@@ -133,10 +135,34 @@ def _trends(result: Result) -> Figure:
     return figure
 
 
+def _segments(result: Result) -> str:
+    if not result.segments:
+        return "<p>The run was not tested as a whole.</p>"
+    variables = {step["step"]: step["variables"] for step in result.about["steps"]}
+    errors_uj, lines = result["pulse_energy_err_uj"], []
+    for segment in result.segments:
+        rows, step = slice(*segment["rows"]), segment["step"]
+        kept = errors_uj[rows][(result["status"][rows] == Status.OK) & (result["step"][rows] == step)]
+        floor_uj = segment.get("noise_floor_uj", result.about["model"]["noise_floor_uj"])
+        lines.append(
+            (
+                ", ".join([str(step), *(f"{name} = {value}" for name, value in variables[step].items())]),
+                f"{rows.start} to {rows.stop - 1}",
+                f"{len(kept):,} of {segment['bunches']:,}",
+                format_values(np.median(kept, axis=0)) if len(kept) else "",
+                format_values(floor_uj or ()) if len(kept) else "",
+                FITS if segment["outcome"] == FITS else f"{segment['outcome']}: {explain(segment)}",
+            )
+        )
+    return _table(lines, ("step", "rows", "bunches kept", "error bar (µJ)", "noise floor (µJ)", "model"))
+
+
 def _noise(result: Result) -> str:
     floor_uj, errors_uj = result.about["model"]["noise_floor_uj"], result["pulse_energy_err_uj"][result.good]
-    text = "The model had too few shots to measure its noise floor."
-    if floor_uj:
+    text = "The model had too few lasing-off shots to measure its noise floor."
+    if any(segment["outcome"] == ADAPTED for segment in result.segments):
+        text = "Each adapted model has a floor of its own; the table above gives those that are measured."
+    elif floor_uj:
         text = f"On unseen lasing-off shots, the model finds pulses of {format_values(floor_uj)} µJ rms."
     return text + (
         f" In this run the median error bar is {format_values(np.median(errors_uj, axis=0))} µJ."
@@ -153,7 +179,7 @@ def _provenance(result: Result) -> list[tuple[str, str]]:
     }
     items = (
         {"result": str(result.path)}
-        | {name: v for name, v in result.about.items() if name != "model"}
+        | {name: v for name, v in result.about.items() if name not in ("model", "steps")}
         | model
     )
     return [

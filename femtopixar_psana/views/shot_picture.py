@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from textwrap import fill
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,24 +18,37 @@ from ..core.status import ADVICE, Rejected, Status
 from ..methods.common.curves import FWHM_PER_SIGMA, unit_pulse
 from .plots import panels, say_empty
 
+TITLE_LETTERS = 55
 
-def draw_shots(analyzer: Analyzer, shots: Mapping[str, Shot]) -> Figure:
+
+class Shown(NamedTuple):
+    """`status` is what the test of the whole run gave the shot, and `remark` goes under its title."""
+
+    shot: Shot
+    analyzer: Analyzer
+    status: Status = Status.OK
+    remark: str = ""
+
+
+def draw_shots(shots: Mapping[str, Shown]) -> Figure:
     """`shots` are by their titles."""
     figure, axes = panels(4, len(shots))
     figure.set_size_inches(5 * len(shots), 11.5)
-    for column, (title, shot) in zip(axes.T, shots.items()):
+    for column, (title, (shot, analyzer, of_run, remark)) in zip(axes.T, shots.items()):
         try:
             inspection = analyzer.inspect(shot)
         except Rejected as rejected:
             status = rejected.status
             _draw_frame(column, shot)
         else:
-            status, reference = Status(inspection.row["status"]), inspection.reference()
-            _draw_images(column[:3], reference)
-            _draw_power(column[3], inspection)
+            status = Status(inspection.row["status"]) or of_run
+            _draw_images(column[:3], inspection.reference())
+            _draw_power(column[3], inspection, trusted=not status)
             column[3].set_xlim(column[0].get_xlim())
         if status:
-            title += f"\nFLAGGED {status.label}:\n{fill(ADVICE[status], 55)}"
+            title += f"\nFLAGGED {status.label}:\n{fill(ADVICE[status], TITLE_LETTERS)}"
+        if remark:
+            title += f"\n{fill(remark, TITLE_LETTERS)}"
         column[0].set_title(title, color="firebrick" if status else "black", fontsize="medium")
     return figure
 
@@ -74,7 +88,7 @@ def _draw_images(axes: Sequence[Axes], reference: Reference) -> None:
     )
 
 
-def _draw_power(ax: Axes, inspection: Inspection) -> None:
+def _draw_power(ax: Axes, inspection: Inspection, trusted: bool) -> None:
     time_fs, row = inspection.time_fs, inspection.row
     power, error = row["power_gw"], row["power_err_gw"]
     centres_fs, widths_fs = (torch.tensor(row[name].copy()) for name in ("pulse_time_fs", "pulse_fwhm_fs"))
@@ -95,5 +109,5 @@ def _draw_power(ax: Axes, inspection: Inspection) -> None:
     )
     delay = f", {row['delay_fs']:.1f} fs apart" if row["pulse_count"] >= 2 else ""
     ax.set(xlabel="time (fs)", ylabel="X-ray power (GW)")
-    ax.set_title(f"{'not to be trusted: ' if row['status'] else ''}{energies} µJ{delay}", fontsize="medium")
+    ax.set_title(f"{'' if trusted else 'not to be trusted: '}{energies} µJ{delay}", fontsize="medium")
     ax.legend(loc="upper left", fontsize="x-small")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..analysis.segments import ADAPTED, FLAGGED
 from ..core.formatting import format_values
 from ..core.status import ADVICE, WITHOUT_BUNCH, Status
 from ..files.loading import Result
@@ -54,10 +55,10 @@ def clear_shots(result: Result | np.ndarray) -> np.ndarray:
 def judge(result: Result) -> Verdict:
     good = result.good
     loss, reason = main_loss(count_statuses(result["status"]))
+    adapted, testing = _testing(result)
     if not good.any():
-        return Verdict(
-            BAD, "No usable shot", [f"The main reason is {reason}." if reason else "The run has no event."]
-        )
+        why = f"The main reason is {reason}." if reason else "The run has no event."
+        return Verdict(BAD, "No usable shot", [why, *testing])
     problems = []
     if result.about.get("fault"):
         problems.append((BAD, "The run was not read to its end", f"{result.about['fault']}."))
@@ -75,14 +76,35 @@ def judge(result: Result) -> Verdict:
             (DOUBTFUL, "No lasing stands above the noise", "That is as it should be for a lasing-off run.")
         )
     problems.sort(key=lambda problem: problem[0] != BAD)
-    level, headline, detail = problems.pop(0) if problems else (GOOD, "The model fits this run", "")
+    success = "The model was adapted to this run" if adapted else "The model fits this run"
+    level, headline, detail = problems.pop(0) if problems else (GOOD, success, "")
     sentences = [*filter(None, [detail]), *(f"{name}. {more}" for _, name, more in problems)]
     sentences += [
         f"{good.sum():,} of {len(good):,} events are usable.",
+        *testing,
         *(_pulses(result) if lases else []),
         monitor,
     ]
     return Verdict(level, headline, sentences)
+
+
+def _testing(result: Result) -> tuple[bool, list[str]]:
+    """Whether the model was adapted, and sentences on where it did not fit."""
+    segments, sentences = result.segments, []
+    adapted, flagged = ([s for s in segments if s["outcome"] == outcome] for outcome in (ADAPTED, FLAGGED))
+    if adapted:
+        steps = len({each["step"] for each in adapted}), len(result.about["steps"])
+        sentences.append(
+            f"The model as given does not fit {sum(each['bunches'] for each in adapted):,} bunches"
+            + ", in {} of {} steps".format(*steps) * (steps[1] > 1)
+            + ". They are measured with a model that was adapted to them."
+        )
+    if flagged:
+        sentences.append(
+            f"The test of the model flags {sum(each['bunches'] for each in flagged):,} bunches. "
+            f"In the longest stretch, {max(flagged, key=lambda each: each['bunches'])['reason']}."
+        )
+    return bool(adapted), sentences
 
 
 def _pulses(result: Result) -> list[str]:

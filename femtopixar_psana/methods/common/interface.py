@@ -29,8 +29,8 @@ class Findings:
     columns: dict[str, Tensor]
     mask: Tensor
     moments: Callable[[], tuple[Tensor, Tensor]]
+    scores: Tensor
     pictures: Tensor | None = None
-    scores: Tensor | None = None
     slice_moments: Tensor | None = None
 
 
@@ -43,6 +43,13 @@ class Worker(Protocol):
         """`masks_fs` (shots, masks) are ascending centres that take the place of the search."""
 
 
+class AdaptiveWorker(Worker, Protocol):
+    """That of a model that `can_adapt`."""
+
+    def measure(self, moments: Tensor) -> Findings:
+        """From the `slice_moments` of earlier findings."""
+
+
 @dataclass(frozen=True, eq=False)
 class Model(ABC):
     """All that `analyze` needs to know about one set-up.
@@ -52,6 +59,7 @@ class Model(ABC):
 
     method: ClassVar[str]
     needs_squares: ClassVar[bool] = False
+    can_adapt: ClassVar[bool] = False
 
     dark: Dark | None
     info: dict[str, Any]

@@ -17,6 +17,7 @@ from .columns import detection_threshold, nearest_pulse_sums, pulse_columns, wit
 from .curves import FWHM_PER_SIGMA
 from .gaussian_fit import GaussianFit
 from .interface import Findings, Model
+from .misfit import as_scores
 from .sample import Reduced, chunks
 from .selection import LasingOff
 from .settings import TEST_SHOTS
@@ -164,4 +165,5 @@ class PlainReadout:
             with_status(columns, status, noise.detection_sigmas, self._must_resolve),
             mask,
             lambda: (measured, reference),
+            as_scores(mask[:, :0], ~familiar),
         )

@@ -27,9 +27,10 @@ CPU_BATCH_SHOTS, GPU_BATCH_SHOTS = 64, 512
 
 @dataclass(frozen=True, eq=False)
 class FastModel(Model):
-    """`held_out` (shots, 3, bins) is the deviations of lasing-off shots, which set the limits for new pulses."""
+    """`held_out` (shots, 3, bins) is lasing-off deviations, which set the limits for new pulses."""
 
     method = "fast"
+    can_adapt = True
 
     inpainter: Inpainter
     prior: PulsePrior
@@ -49,6 +50,18 @@ class FastModel(Model):
     def mask_fs(self) -> float:
         return self.prior.mask_bins * self.template.step_fs
 
+    @property
+    def pulse_time_fs(self) -> list[float]:
+        return (self.prior.slot_fs + self.prior.centroid_fs).tolist()
+
+    @property
+    def pulse_fwhm_fs(self) -> list[float]:
+        return (FWHM_PER_SIGMA * self.prior.sigma_fs).tolist()
+
+    @property
+    def zero_from_gas_monitor(self) -> bool:
+        return self.info.get("zero_level") == "gas monitor"
+
     def worker(self, device: torch.device) -> FastWorker:
         return FastWorker(self, device)
 
@@ -59,16 +72,10 @@ class FastModel(Model):
                 f"Masks: {self.mask_fs:.1f} fs wide, centred from {first:.1f} to {last:.1f} fs.",
                 "Pulses: not learned. With --lasing, errors are smaller and weak pulses keep their labels.",
             ]
-        times, widths, zeros = (
-            format_values(values.tolist())
-            for values in (
-                prior.slot_fs + prior.centroid_fs,
-                FWHM_PER_SIGMA * prior.sigma_fs,
-                self.uncertainty.zero_covariance.diagonal().sqrt(),
-            )
-        )
+        times, widths = format_values(self.pulse_time_fs), format_values(self.pulse_fwhm_fs)
         lines = [f"Pulses: at {times} fs, {widths} fs FWHM, under masks of {self.mask_fs:.1f} fs."]
-        if self.info.get("zero_level") == "gas monitor":
+        if self.zero_from_gas_monitor:
+            zeros = format_values(self.uncertainty.zero_covariance.diagonal().sqrt().tolist())
             lines.append(f"Zero level: from the gas monitor, whose gain is left free, to {zeros} uJ.")
         return lines
 

@@ -1,0 +1,89 @@
+"""A record is a row, and beside it what judging a run and measuring a shot again need."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from ..core.columns import FROM_SHOT, blank_rows, row_dtype
+from ..core.status import Status
+from ..methods.common.interface import Model
+from ..methods.common.misfit import SCORE_COUNT
+
+HIDDEN = "has_bunch", "scores", "slice_moments"
+
+
+def record_dtype(model: Model) -> np.dtype:
+    bins = len(model.time_fs)
+    formats = ("?",), ("<f4", (SCORE_COUNT,)), ("<f4", (3, bins if model.can_adapt else 1))
+    hidden = [(name, *each) for name, each in zip(HIDDEN, formats)]
+    return np.dtype(row_dtype(model.pulses, bins).descr + hidden)
+
+
+def as_rows(records: np.ndarray) -> np.ndarray:
+    names = [name for name in records.dtype.names or () if name not in HIDDEN]
+    return records[names].astype([(name, records.dtype[name]) for name in names])
+
+
+def flag(rows: np.ndarray, reasons: np.ndarray) -> None:
+    """Rows that were trusted take their reason, unless it is 0, and lose their numbers."""
+    chosen = np.flatnonzero((reasons != Status.OK) & (rows["status"] == Status.OK))
+    if len(chosen):
+        blank = blank_rows(len(chosen), rows.dtype)
+        for name in FROM_SHOT:
+            blank[name] = rows[name][chosen]
+        blank["status"] = reasons[chosen]
+        rows[chosen] = blank
+
+
+class Holder(Protocol):
+    def read(self, places: np.ndarray, name: str | None = None) -> np.ndarray:
+        """A copy of these records, or of one of their fields."""
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    array: np.ndarray
+
+    def read(self, places: np.ndarray, name: str | None = None) -> np.ndarray:
+        return (self.array[name] if name else self.array)[places]
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """Where each of some records lies: its owner among the `holders`, and its place there."""
+
+    dtype: np.dtype
+    holders: Sequence[Holder]
+    owners: np.ndarray
+    places: np.ndarray
+
+    @staticmethod
+    def in_one(dtype: np.dtype, holder: Holder, count: int) -> Records:
+        return Records(dtype, [holder], np.zeros(count, np.int32), np.arange(count))
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Records:
+        return Records(self.dtype, self.holders, self.owners[rows], self.places[rows])
+
+    def chunks(self, size: int) -> Iterator[Records]:
+        return (self[first : first + size] for first in range(0, len(self), size))
+
+    def read(self, name: str | None = None) -> np.ndarray:
+        values = np.empty(len(self), self.dtype[name] if name else self.dtype)
+        for owner in np.unique(self.owners).tolist():
+            own = self.owners == owner
+            values[own] = self.holders[owner].read(self.places[own], name)
+        return values
+
+    def replaced(self, revisions: Sequence[tuple[np.ndarray, Holder]]) -> Records:
+        """Each revision is some rows, and what holds their new records in that order."""
+        owners, places = self.owners.copy(), self.places.copy()
+        for owner, (rows, _) in enumerate(revisions, len(self.holders)):
+            owners[rows], places[rows] = owner, np.arange(len(rows))
+        return Records(self.dtype, [*self.holders, *(holder for _, holder in revisions)], owners, places)
