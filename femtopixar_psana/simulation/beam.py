@@ -55,10 +55,14 @@ class Beamline:
 
 @dataclass(frozen=True, eq=False)
 class Truth:
-    """What really happened, per pulse. Times count from the centre of charge."""
+    """What really happened, per pulse. Times count from the centre of charge.
+
+    `fwhm_fs` is that of a Gaussian with the pulse's rms width, instrument resolution included.
+    """
 
     energy_uj: np.ndarray
     time_fs: np.ndarray
+    fwhm_fs: np.ndarray | None = None
 
 
 def simulate(beamline: Beamline, count: int, seed: int, lasing: bool = True) -> Iterator[tuple[Shot, Truth]]:
@@ -142,9 +146,10 @@ def _fire(
     scale = b.peak_counts * np.sqrt(2 * np.pi) * b.spread_mev / abs(b.mev_per_px) / flat_top_pc
     light = _blur_and_shear(b, density * slice_pc * scale, step_fs)
     arrival_fs = t + b.shear_fs_per_mev * mean_mev - np.average(t, weights=slice_pc)
-    return light[:: int(np.sign(b.mev_per_px)), :: int(np.sign(fs_per_px))], Truth(
-        energy_uj, shapes @ arrival_fs
-    )
+    time_fs = shapes @ arrival_fs
+    rms_fs = np.sqrt(shapes @ arrival_fs**2 - time_fs**2 + b.resolution_fs**2)
+    truth = Truth(energy_uj, time_fs, rms_fs / SIGMA_PER_FWHM)
+    return light[:: int(np.sign(b.mev_per_px)), :: int(np.sign(fs_per_px))], truth
 
 
 def _phase_space(

@@ -9,6 +9,7 @@ from ...core.status import Status
 
 RESOLVED_FWHMS = 0.8
 FALSE_ALARM_RATE = 0.01
+UNKNOWN_ASYMMETRY = 1.0  # the error of one that may be anything
 
 
 def nearest_pulse_sums(power_gw: Tensor, time_fs: Tensor, step_fs: float, pulse_fs: Tensor) -> Tensor:
@@ -28,17 +29,41 @@ def pulse_columns(per_pulse: dict[str, Tensor], covariance: Tensor) -> dict[str,
     columns["total_energy_err_uj"] = covariance.sum((1, 2)).sqrt()
     if order.shape[1] == 1:
         none = covariance[:, 0, 0] * torch.nan
-        return columns | dict.fromkeys(("delay_fs", "pulse_ratio", "pulse_ratio_err"), none)
+        return columns | dict.fromkeys(
+            ("delay_fs", "delay_err_fs", "pulse_ratio", "pulse_ratio_err", "asymmetry", "asymmetry_err"), none
+        )
     first, second = columns["pulse_energy_uj"][:, :2].unbind(1)
     first_err, second_err = columns["pulse_energy_err_uj"][:, :2].unbind(1)
     shared = covariance[torch.arange(len(order), device=order.device), order[:, 0], order[:, 1]]
     ratio = second / first
     ratio_err = (second_err**2 + (ratio * first_err) ** 2 - 2 * ratio * shared).sqrt() / first.abs()
+    asymmetry, asymmetry_err = _asymmetry(first, second, first_err, second_err, shared)
     return columns | {
         "delay_fs": columns["pulse_time_fs"].diff(dim=1)[:, 0],
+        "delay_err_fs": columns["pulse_time_err_fs"][:, :2].norm(dim=1),
+        "asymmetry": asymmetry,
+        "asymmetry_err": asymmetry_err,
         "pulse_ratio": ratio.float().nan_to_num(torch.nan, torch.nan, torch.nan),
         "pulse_ratio_err": ratio_err.float().nan_to_num(torch.nan, torch.nan, torch.nan),
     }
+
+
+def _asymmetry(
+    first: Tensor, second: Tensor, first_err: Tensor, second_err: Tensor, shared: Tensor
+) -> tuple[Tensor, Tensor]:
+    """And its error, from the energies (shots), their errors and their covariance."""
+    first, second = first.clamp(min=0), second.clamp(min=0)
+    total = first + second
+    variance = 4 * ((first * second_err) ** 2 + (second * first_err) ** 2 - 2 * first * second * shared)
+    error = bounded(variance.sqrt() / total**2, UNKNOWN_ASYMMETRY)
+    return torch.where(total > 0, (second - first) / total, 0), torch.where(
+        total > 0, error, UNKNOWN_ASYMMETRY
+    )
+
+
+def bounded(error: Tensor, prior_error: Tensor | float) -> Tensor:
+    """An error to first order grows without limit as a pulse fades. What was known beforehand limits it."""
+    return (error**-2 + prior_error**-2).rsqrt()
 
 
 def with_status(

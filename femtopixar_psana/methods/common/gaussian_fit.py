@@ -8,7 +8,8 @@ from math import log
 import torch
 from torch import Tensor
 
-from .curves import unit_pulse
+from .columns import bounded
+from .curves import ROOT_TWO_PI, gaussian, unit_pulse
 from .template import Template
 
 STEPS = 10  # always so many, so that no shot's result hangs on another's convergence
@@ -19,6 +20,9 @@ NARROWEST_BINS = 0.6
 ENERGY_PRIOR = 100  # in peaks times the usual sigma; it only keeps the equations solvable
 # Of the profile's peak. It weighs the data against the weak prior, which tames a fit to mere noise.
 NOISE_SHARE = 0.03
+# Noise that is as smooth as a pulse moves and widens it most: by so many of its sigmas, if they are as high.
+SHIFT_PER_NOISE = 1.24
+NOISE_PEAKS = 2.0  # in rms of the noise: a Gaussian of about this height may be no pulse at all
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,7 @@ class GaussianFit:
     ) -> None:
         self.time_fs = time_fs = template.time_fs
         self.pulses, self.sigma_fs = pulses, sigma_fs
+        self.window_rms_fs = (window_fs[1] - window_fs[0]) / 12**0.5
         self.least_width = max(log(sigma_fs) - WIDTH_RANGE, log(NARROWEST_BINS * template.step_fs))
         prior_sigmas = time_fs.new_tensor([ENERGY_PRIOR * sigma_fs, sigma_fs, WIDTH_PRIOR])
         self.damping = (NOISE_SHARE / prior_sigmas).square().repeat_interleave(pulses)
@@ -73,6 +78,16 @@ class GaussianFit:
         # From zero area, a step fits the areas alone. So they match the shapes even at a bound.
         area, *_ = self._step(profile, torch.zeros_like(area), time_fs, width, start_fs)
         return FittedGaussians(area * peak_gw, time_fs, width.exp())
+
+    def errors(self, pulses: FittedGaussians, noise_gw: Tensor) -> tuple[Tensor, Tensor]:
+        """Of the times and sigmas (shots, pulses), given the rms power (bins) of lasing-off shots."""
+        shapes = unit_pulse(self.time_fs, pulses.time_fs, pulses.sigma_fs)
+        peak_gw = pulses.energy_uj.clamp(min=0) / (ROOT_TWO_PI * pulses.sigma_fs)
+        height = peak_gw * shapes.sum(2) / (shapes @ noise_gw)
+        shift_fs = SHIFT_PER_NOISE * pulses.sigma_fs / height
+        astray_fs = self.window_rms_fs * gaussian(height / NOISE_PEAKS) ** 2
+        time_fs = torch.hypot(bounded(shift_fs, self.window_rms_fs), astray_fs)
+        return time_fs, bounded(shift_fs, WIDTH_PRIOR * pulses.sigma_fs.clamp(min=self.sigma_fs))
 
     def _step(
         self, profile: Tensor, area: Tensor, time_fs: Tensor, width: Tensor, start_fs: Tensor

@@ -147,12 +147,15 @@ class PlainReadout:
         )
         energy_uj = pulses.energy_uj if self._by_area else share_uj
         error_uj = noise.energy_covariance.diagonal().sqrt().expand_as(energy_uj)
+        time_err_fs, sigma_err_fs = self.fit.errors(pulses, noise.power_gw)
         per_pulse = {
             "pulse_energy_uj": energy_uj,
             "pulse_energy_err_uj": error_uj,
             "pulse_s1_energy_uj": s1_uj,
             "pulse_time_fs": pulses.time_fs,
             "pulse_fwhm_fs": FWHM_PER_SIGMA * pulses.sigma_fs,
+            "pulse_time_err_fs": time_err_fs,
+            "pulse_fwhm_err_fs": FWHM_PER_SIGMA * sigma_err_fs,
         }
         columns = pulse_columns(per_pulse, noise.energy_covariance.expand(len(mask), -1, -1)) | {
             "power_gw": power_gw,
