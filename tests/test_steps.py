@@ -51,8 +51,10 @@ if world.is_root:
 """
 
 
-def described(variables):
-    return [{"step": step, "variables": each} for step, each in enumerate(variables)]
+def variables_of(result):
+    steps = result.about["steps"]
+    assert [each["step"] for each in steps] == list(range(len(steps)))
+    return [each["variables"] for each in steps]
 
 
 def assert_indexed(source, steps, ranks, **options):
@@ -100,7 +102,7 @@ def test_steps_hold_on_any_ranks_after_a_kill_and_across_runs(
     femtopixar(*words, ranks=after)
     result = fp.load(tmp_path / "r.h5")
     assert_same_rows(result, stepped(rows, [*STEPS, *[4] * 10]))
-    assert result.about["steps"] == described([*VARIABLES, {}])
+    assert variables_of(result) == [*VARIABLES, {}]
 
 
 @pytest.mark.psana
@@ -133,7 +135,7 @@ def test_psana1_gives_its_steps_and_control_data(ranks, model_file, scored, rows
     femtopixar("analyze", source, "--model", model_file, "-o", tmp_path / "r.h5", ranks=ranks, **STAND_IN)
     result = fp.load(tmp_path / "r.h5")
     assert_same_rows(result, stepped(rows, steps))
-    assert result.about["steps"] == described([{"foil": 1.5}, {"foil": None}, {}])
+    assert variables_of(result) == [{"foil": 1.5}, {"foil": None}, {}]
     assert_indexed(source, steps[:25], ranks, **STAND_IN)
 
 
@@ -142,7 +144,7 @@ def test_a_frame_file_gives_its_steps_in_order_of_time(model_file, scored, rows,
     command("analyze", path, "--model", model_file, "-o", tmp_path / "r.h5")
     result = fp.load(tmp_path / "r.h5")
     assert_same_rows(result, stepped(rows, [0, 0, 0, 1, 1, 2]))
-    assert result.about["steps"] == described([{}] * 3) and result.about["format_version"] == 2
+    assert variables_of(result) == [{}] * 3 and result.about["format_version"] == 2
     assert_indexed(path, [0, 0, 0, 1, 1, 2], ranks=0)
     for bad in (-1, 0.5, np.nan):
         with pytest.raises(fp.InputError, match=r"/step .* whole numbers from 0"):
@@ -153,4 +155,4 @@ def test_a_result_of_format_1_is_one_step():
     path = ROOT / "tests/format1/simulated-fast-result.h5"
     result = fp.load(path)
     assert dict(result)["step"].tolist() == result.joined(path)["step"].tolist() == [0, 0, 0]
-    assert result.about["steps"] == described([{}]) and result.units["step"] == "1"
+    assert variables_of(result) == [{}] and result.units["step"] == "1"

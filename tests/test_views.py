@@ -13,7 +13,7 @@ from xtc import recorded, with_readings, written
 import femtopixar_psana as fp
 from femtopixar_psana.cli import report, show
 from femtopixar_psana.views.preflight import inspect_run, lag_finding
-from femtopixar_psana.views.shot_picture import draw_shots
+from femtopixar_psana.views.shot_picture import Shown, draw_shots
 from femtopixar_psana.views.verdict import judge
 
 MARKUP = "<img src=x onerror=document.title=1> $a$ &amp;"
@@ -100,7 +100,10 @@ def test_show_picks_shots_in_each_way(model_file, scored, rows, tmp_path, monkey
     monkeypatch.setattr(
         show,
         "draw_shots",
-        lambda a, s: drawn.append([each.serial for each in s.values()]) or draw_shots(a, {"": fp.Shot(None)}),
+        lambda s: (
+            drawn.append([each.shot.serial for each in s.values()])
+            or draw_shots({"": Shown(fp.Shot(None), *next(iter(s.values()))[1:])})
+        ),
     )
     strongest = [row for row in np.argsort(-rows["total_energy_uj"][:30]) if row != 4]
     for source in (["../r.h5"], ["../on.h5", "--model", model_file]):
@@ -127,7 +130,7 @@ def test_show_draws_flagged_shots_too(model, scored):
         "long": shots_of(1, 8, length_fs=170)[0][0],
         "cut": replace(good, image=good.image[:, :180]),
     }
-    figure = draw_shots(fp.Analyzer(model), shots)
+    figure = draw_shots({title: Shown(shot, fp.Analyzer(model)) for title, shot in shots.items()})
     titles, labels = [ax.get_title() for ax in figure.axes[:12]], {ax.get_ylabel() for ax in figure.axes}
     assert titles[0] == "good" and "unfamiliar_bunch" in titles[1] and "clipped" in titles[2]
     assert "µJ" in titles[9] and titles[10].startswith("not to be trusted")
