@@ -17,6 +17,7 @@ from .columns import detection_threshold, nearest_pulse_sums, pulse_columns, wit
 from .curves import FWHM_PER_SIGMA
 from .gaussian_fit import GaussianFit
 from .interface import Findings, Model
+from .misfit import as_scores
 from .sample import Reduced, chunks
 from .selection import LasingOff
 from .settings import TEST_SHOTS
@@ -146,12 +147,15 @@ class PlainReadout:
         )
         energy_uj = pulses.energy_uj if self._by_area else share_uj
         error_uj = noise.energy_covariance.diagonal().sqrt().expand_as(energy_uj)
+        time_err_fs, sigma_err_fs = self.fit.errors(pulses, noise.power_gw)
         per_pulse = {
             "pulse_energy_uj": energy_uj,
             "pulse_energy_err_uj": error_uj,
             "pulse_s1_energy_uj": s1_uj,
             "pulse_time_fs": pulses.time_fs,
             "pulse_fwhm_fs": FWHM_PER_SIGMA * pulses.sigma_fs,
+            "pulse_time_err_fs": time_err_fs,
+            "pulse_fwhm_err_fs": FWHM_PER_SIGMA * sigma_err_fs,
         }
         columns = pulse_columns(per_pulse, noise.energy_covariance.expand(len(mask), -1, -1)) | {
             "power_gw": power_gw,
@@ -164,4 +168,5 @@ class PlainReadout:
             with_status(columns, status, noise.detection_sigmas, self._must_resolve),
             mask,
             lambda: (measured, reference),
+            as_scores(mask[:, :0], ~familiar),
         )
