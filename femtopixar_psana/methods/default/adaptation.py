@@ -287,7 +287,7 @@ def _zero_has_moved(trial: _Trial) -> bool:
 
 
 def _require_masked_lasing(trial: _Trial) -> None:
-    """A change of the bunch that looks like a pulse comes with one that does not. Without that, it is light."""
+    """A changed bunch shows in the scores too. Energy that is missing without that is unmasked light."""
     line = _line(trial)
     allowed_uj = (1 + ZERO_PER_SCORE * trial.largest_score) * trial.error_uj.sum()
     if -line.zero_uj.sum() > allowed_uj + SIGNIFICANCE * line.zero_covariance.sum().sqrt():

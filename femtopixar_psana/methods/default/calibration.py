@@ -187,7 +187,8 @@ def _clear(posterior: Posterior) -> Tensor:
     clear, by_chance = (sigmas > CLEAR_SIGMAS).all(1), (sigmas < -CLEAR_SIGMAS).all(1)
     if clear.sum() < max(FEWEST_CLEAR_SHOTS, LEAST_CLEAR_SHARE * len(clear), 4 * int(by_chance.sum())):
         raise InputError(
-            f"only {int(clear.sum())} of {len(clear)} shots of the lasing run show {sigmas.shape[1]} pulse(s) "
-            "above the noise; check that it lases, and that --pulses is not more than can be told apart in it"
+            f"only {int(clear.sum())} of {len(clear)} shots of the lasing run show {sigmas.shape[1]} "
+            "pulse(s) above the noise; check that it lases, "
+            "and that --pulses is not more than can be told apart in it"
         )
     return clear

@@ -154,7 +154,10 @@ class _Design:
 def _bases(
     prior: PulsePrior, pulse: Tensor, spread_mev: float, imprint_rms: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """(functions, 3, bins) for the response, its change with strength, and the imprint, each of 1 sigma. The first is the gain."""
+    """(functions, 3, bins) of 1 sigma each: for the response, its change with strength, and the imprint.
+
+    The first of the response's is the gain, and the first of the next is the exponent of S2.
+    """
     step_fs, sigma_fs = prior.step_fs, float(prior.sigma_fs.mean())
     s2_scale, shear = prior.s2_scale.mean(0, keepdim=True), prior.shear_fs_per_mev.mean(0, keepdim=True)
     sizes = pulse.new_tensor([1 / spread_mev, 1, float(s2_scale.abs())])

@@ -1,4 +1,4 @@
-"""From the posterior to energies, times, widths and power, with their errors: equation 7 of docs/method.md."""
+"""Energies, times, widths and power, with their errors: equation 7 of docs/method.md."""
 
 from __future__ import annotations
 

@@ -126,7 +126,7 @@ class MaskSearch:
         )
 
     def _with_modes(self, reference: GaussianReference, prior: PulsePrior, modes: Tensor) -> Tensor:
-        """The precision with these modes added as noise, at one pulse's strength wherever slots are likely."""
+        """The precision with these modes added as noise, at a pulse's strength wherever slots are likely."""
         times_fs, added = reference.template.time_fs[self.bins], []
         for own, places, sigma_fs in zip(modes, self.places.T, prior.sigma_fs):
             chance = torch.zeros_like(times_fs).index_add(0, places, self.log_prior.exp())

@@ -102,8 +102,9 @@ def train_on_lasing(lasing: Sample, settings: TrainSettings, job: Job) -> FastMo
     if len(shots) < least:
         raise InputError(
             f"without a lasing-off run, training needs {least} usable lasing shots with a gas monitor's "
-            f"reading, and there are {len(shots)} ({len(lasing.shots) - len(shots)} lack a reading; left out: "
-            f"{by_reason(lasing.left_out)}); name the monitor with --use gem=NAME, or add a lasing-off run"
+            f"reading, and there are {len(shots)} ({len(lasing.shots) - len(shots)} lack a reading; "
+            f"left out: {by_reason(lasing.left_out)}); name the monitor with --use gem=NAME, "
+            "or add a lasing-off run"
         )
     shots = subsample(shots, MOST_LASING_ALONE)
     time_fs = torch.from_numpy(
