@@ -41,7 +41,7 @@ def test_the_defaults_error_bars_cover_the_truth(name, pulls):
 
 @pytest.mark.parametrize("options", [{"method": "polynomial"}, {"method": "classical", "mask_fs": 16}])
 def test_the_baselines_error_bars_are_not_too_small(options, dark, off_shots):
-    model = fp.train(off_shots[:500], dark, settings=fp.TrainSettings(window_fs=(-20, 25), **options))
+    model = fp.train(off_shots, dark, settings=fp.TrainSettings(window_fs=(-20, 25), **options))
     for name, found in pulls_of(model, 600, pulse_uj=120).items():
         assert np.mean(found < 1) >= 0.6 and np.median(found) > 0.1 and np.mean(found > 3) < 0.06, name
 

@@ -25,8 +25,6 @@ class Stretch(NamedTuple):
 
 def find_stretches(scores: Iterable[np.ndarray], count: int, model_shots: int) -> list[Stretch]:
     """`scores` of `count` shots come in chunks (shots, SCORE_COUNT), all but the last of whole blocks."""
-    if not count:
-        return [Stretch(0, 0, True)]
     blocks = _Blocks(scores, count, model_shots)
     pieces, end = blocks.pieces(), len(blocks.edges) - 1
     stretches: list[Stretch] = []

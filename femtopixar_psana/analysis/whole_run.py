@@ -66,13 +66,13 @@ def judge_in_memory(analyzer: Analyzer, batches: Iterable[np.ndarray], frozen: b
 def judge_run(
     records: Records, model: Model, frozen: bool, workspace: Workspace, deal: Deal = in_turn
 ) -> JudgedRun:
-    """`records` are the model's, in order of time."""
+    """`records` are the model's, in order of time. A step without a bunch has no segment."""
     steps, has_bunch = (_field(records, name) for name in ("step", "has_bunch"))
     by_step = steps.argsort(kind="stable")
     segments = [
         segment
         for rows in np.split(by_step, np.flatnonzero(np.diff(steps[by_step])) + 1)
-        if len(rows)
+        if has_bunch[rows].any()
         for segment in _cut(Segment(int(steps[rows[0]]), rows, 0), records, has_bunch, model, MISFIT)
     ]
     unfit = []
