@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import time
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -70,13 +71,13 @@ MORE_SETUPS = {
 # No setting was chosen with these, nor with `short`. Keep it so: to tune on one, add another first.
 LINACS = {f"linac{seed}": draw_linac(seed) for seed in range(101, 104)}
 HEADER = (
-    "set-up | mean pulse, µJ | kept | rms, µJ | plain S1 rms, µJ | worst bias | within 1 sigma | "
+    "set-up | mean pulse, µJ | kept | rms, µJ | linear only | S1 only | worst bias | within 1 sigma | "
     "time rms, fs | lasing off: 80% and 99% within, µJ | training, s"
 )
 
 
 def rms(values: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(np.square(values))))
+    return float(np.sqrt(np.nanmean(np.square(values))))
 
 
 def score(name: str, use_lasing: bool) -> str:
@@ -95,6 +96,9 @@ def score(name: str, use_lasing: bool) -> str:
     model = fp.train(off, dark, lasing, fp.TrainSettings(pulses=len(truths[0].energy_uj)))
     seconds = time.perf_counter() - began
 
+    linear = deepcopy(model)
+    for weights in linear.inpainter.network.head.parameters():
+        weights.data.zero_()
     rows, zero = fp.analyze(scored, model), fp.analyze(shots(1000, 25, False), model)
     good = rows["status"] == fp.Status.OK
     rows, zero_uj = rows[good], zero["total_energy_uj"][zero["status"] == fp.Status.OK]
@@ -107,7 +111,8 @@ def score(name: str, use_lasing: bool) -> str:
         name if use_lasing else f"{name}, no `--lasing`",
         f"{energy_uj.mean():.0f}",
         f"{good.mean():.1%}",
-        f"{rms(error):.1f}",
+        f"{rms(error):.2f}",
+        f"{rms(fp.analyze(scored, linear, frozen=True)['pulse_energy_uj'][good] - energy_uj):.2f}",
         f"{rms(rows['pulse_s1_energy_uj'] - energy_uj):.1f}",
         f"{max(error.mean(0) / energy_uj.mean(0), key=abs):+.1%}",
         f"{np.mean(np.abs(error) < rows['pulse_energy_err_uj']):.0%}",

@@ -11,22 +11,30 @@ import femtopixar_psana as fp
 SEEDS = range(100, 124)  # no setting was chosen with these
 TRAINING_SHOTS, SCORED_SHOTS = (4, 30), 100
 MASK_PER_FWHM = 3
-HEADER = "pulses | training shots | kept | rms of a linac: median, worst | within 1 sigma | beyond 3 sigma"
+HEADER = (
+    "pulses | training shots | kept | rms of a linac: median, worst | within 1 sigma | beyond 3 sigma | "
+    "lasing off, beyond 3 sigma"
+)
 
 
-def errors_of(seed: int) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-    """For each size of training set: errors in mean pulses and in sigmas, NaN on flagged shots."""
+def errors_of(seed: int) -> dict[int, tuple[np.ndarray, ...]]:
+    """For each size of training set: errors in mean pulses, in sigmas, and those of lasing-off shots.
+
+    Flagged shots have NaN.
+    """
     linac = draw_linac(seed)
     earlier = drifted(linac, np.random.default_rng(seed))
     off = [shot for shot, _ in track(earlier, max(TRAINING_SHOTS), seed=1, lasing=False)]
     scored, truths = zip(*track(linac, SCORED_SHOTS, seed=2))
+    null = [shot for shot, _ in track(linac, SCORED_SHOTS, seed=3, lasing=False)]
     mask_fs = MASK_PER_FWHM * linac.pulse_fwhm * linac.length_fs
     settings = fp.TrainSettings(pulses=len(linac.places), mask_fs=mask_fs, min_shots=3)
     errors = {}
     for count in TRAINING_SHOTS:
-        rows = fp.analyze(scored, fp.train(off[:count], settings=settings))
+        model = fp.train(off[:count], settings=settings)
+        rows, zero = fp.analyze(scored, model), fp.analyze(null, model)
         error_uj = rows["pulse_energy_uj"] - [truth.energy_uj for truth in truths]
-        errors[count] = error_uj / linac.pulse_uj, error_uj / rows["pulse_energy_err_uj"]
+        errors[count] = error_uj / linac.pulse_uj, error_uj / rows["pulse_energy_err_uj"], zero["pulse_energy_uj"] / zero["pulse_energy_err_uj"]
     return errors
 
 
@@ -36,11 +44,12 @@ def main() -> None:
     for pulses in (1, 2):
         linacs = [errors_of(seed) for seed in SEEDS if len(draw_linac(seed).places) == pulses]
         for count in TRAINING_SHOTS:
-            shares, sigmas = np.array([errors[count] for errors in linacs]).swapaxes(0, 1)
+            shares, sigmas, null = np.array([errors[count] for errors in linacs]).swapaxes(0, 1)
             rms, kept = np.sqrt(np.nanmean(shares**2, axis=(1, 2))), np.isfinite(sigmas)
             print(
                 f"| {pulses} | {count} | {kept.mean():.1%} | {np.median(rms):.1%}, {rms.max():.0%} | "
-                f"{np.mean(np.abs(sigmas[kept]) < 1):.0%} | {np.mean(np.abs(sigmas[kept]) > 3):.1%} |"
+                f"{np.mean(np.abs(sigmas[kept]) < 1):.0%} | {np.mean(np.abs(sigmas[kept]) > 3):.1%} | "
+                f"{np.mean(np.abs(null[np.isfinite(null)]) > 3):.1%} |"
             )
 
 

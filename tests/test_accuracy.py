@@ -126,7 +126,6 @@ def test_shots_that_a_model_cannot_vouch_for_are_flagged(model, change, share, s
     assert np.isfinite(flagged["gem_uj"]).all()
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="each shot is judged alone")
 @pytest.mark.parametrize("slots_fs", [(2.0, 22.0), (0.0, 4.0)], ids=["foil moved by 10 fs", "delay of 4 fs"])
 def test_after_a_small_change_rows_are_right_or_flagged(model, slots_fs):
     shots, energy_uj, _ = shots_of(400, seed=8, slots_fs=slots_fs)

@@ -30,7 +30,7 @@ def test_the_seed_fixes_the_model(dark, off_shots, monkeypatch):
         )
         return torch.cat(
             [p.flatten() for p in model.inpainter.network.parameters()]
-        ), model.inpainter.precision
+        ), model.inpainter.reference.precision
 
     state = torch.random.get_rng_state()
     first, again, other = weights(1), weights(1), weights(2)
@@ -72,7 +72,7 @@ def test_without_a_lasing_run_the_slots_still_keep_the_labels(dark, off_shots, s
 
 def test_with_no_hint_at_all_a_swapped_label_is_within_its_error_bar(dark):
     model = fp.train(shots_of(400, seed=2, lasing=False)[0], dark, settings=QUICK)
-    flat = replace(model.prior, time_covariance=1e4 * model.prior.time_covariance)
+    flat = replace(model.prior, slot_covariance=1e4 * model.prior.slot_covariance)
     shots, energy_uj, _ = shots_of(300, seed=4, pulse_uj=15)
     rows = fp.analyze(shots, replace(model, prior=flat))
     pulls = errors_of(rows, energy_uj) / rows["pulse_energy_err_uj"][rows["status"] == 0]
@@ -164,8 +164,8 @@ def test_shear_and_the_bend_of_s2_are_learned_so_that_weak_and_strong_pulses_are
     sheared = fp.train(off, dark, lasing, QUICK)
     rows = fp.analyze(shots, sheared)
     error, good = errors_of(rows, energy_uj), rows["status"] == 0
-    assert sheared.prior.shear_fs_per_mev == pytest.approx(change["shear_fs_per_mev"], rel=0.15)
-    assert model.prior.shear_fs_per_mev == pytest.approx(0, abs=0.005)
+    assert sheared.prior.shear_fs_per_mev.numpy() == pytest.approx(change["shear_fs_per_mev"], rel=0.15)
+    assert model.prior.shear_fs_per_mev.numpy() == pytest.approx(0, abs=0.005)
     weak = energy_uj[good] < np.median(energy_uj)
     assert abs(error[weak].mean()) < 1.8 and abs(error[~weak].mean()) < 1.8
     assert 0.62 < np.mean(np.abs(error) < rows["pulse_energy_err_uj"][good]) < 0.8
@@ -214,7 +214,7 @@ def test_other_set_ups_need_no_option_but_the_pulse_count(dark, change, rms_uj):
 
 
 def test_pulses_too_close_to_tell_apart_are_reported(model):
-    close = replace(model.prior, time_fs=model.prior.time_fs.new_tensor([-8, -4]))
+    close = replace(model.prior, slot_fs=model.prior.slot_fs.new_tensor([-8, -4]))
     shots = shots_of(60, seed=4, slots_fs=(-8.0, -4.0), foil_mev=0.6)[0]
     status = fp.analyze(shots, replace(model, prior=close))["status"]
     assert np.mean(status == fp.Status.PULSES_UNRESOLVED) > 0.6
@@ -245,8 +245,8 @@ def test_bad_training_input_names_the_cause(dark, off_shots, lasing_shots):
         ((off_shots[:20], dark), "20 usable lasing-off shots, and 300 are needed"),
         ((lasing_shots, dark), "train on a lasing-off run"),
         ((off_shots[:60],), "need a dark"),
-        ((off_shots[:300], dark, off_shots[300:400], few), "check that --lasing names a lasing run"),
-        ((off_shots[:300], dark, off_shots[300:400], replace(few, pulses=1)), "names a lasing run"),
+        ((off_shots[:300], dark, off_shots[300:400], few), "check that it lases"),
+        ((off_shots[:300], dark, off_shots[300:400], replace(few, pulses=1)), "check that it lases"),
         ((off_shots[:60], dark, shots_of(9, seed=3, length_fs=170)[0], few), "runs of one set-up"),
         ((off_shots[:60], dark, [fp.Shot(None)], few), "1 no_frame"),
         ((off_shots[:60], dark, None, replace(few, mask_fs=500)), "cover the whole bunch"),

@@ -92,7 +92,8 @@ def from_values(values: Values, dark: Dark | None, info: dict[str, Any]) -> Fast
         network=network_from(lambda: UNet(INPUT_CHANNELS, 2, len(template.time_fs)), network["weights"]),
         **_members(network, "scale", "high_pass", "detail_scale"),
     )
-    prior = _members(values["prior"], *PRIOR) | {"window_fs": tuple(values["prior"]["window_fs"].tolist())}
+    prior = _members(values["prior"], *PRIOR)
+    prior["window_fs"] = tuple(values["prior"]["window_fs"].tolist())
     return FastModel(
         dark,
         info,

@@ -78,7 +78,7 @@ def updated_profiles(
     centre = designs[-1].mean() * (imprint_rms is not None)
     score = torch.stack([design.score(centre) for design in designs]).sum(0)
     hessians, of_means = zip(*(design.hessians(centre) for design in designs))
-    hessian, start = sum(hessians) / DAMPING, (now * ~gain).flatten()
+    hessian, start = torch.stack(hessians).sum(0) / DAMPING, (now * ~gain).flatten()
     new = torch.linalg.solve(
         covariance @ hessian + torch.eye(len(score)), covariance @ (score + hessian @ start)
     )

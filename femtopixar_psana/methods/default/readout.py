@@ -16,7 +16,7 @@ from .prior import on_axis
 
 IMAGING_ERROR = 0.05  # of a pulse's energy: for modes that are not fitted, and tails too faint to be seen
 SHEAR_ERROR = 0.3  # of each correction for shear, which is to first order
-UNKNOWN_SHAPE_ERROR = 0.07  # likewise, where no lasing run has shown the pulses
+UNKNOWN_ERRORS = 0.07, 1.0  # those two, where no lasing run has shown the pulses
 MOST_GAIN = 2.0  # for shear, beyond which the first order means nothing
 
 
@@ -51,12 +51,12 @@ def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty)
 
     gain, moved_fs = _without_shear(estimator, estimate, time_fs, width_fs, per_uj)
     of_energy = factor[..., 0] * gain[..., None]
-    sheared = SHEAR_ERROR * torch.hypot(gain - 1, moved_fs / (FWHM_PER_SIGMA * sigma_fs))
-    relative = IMAGING_ERROR if estimator.prior.learned else UNKNOWN_SHAPE_ERROR
+    relative, of_shear = (IMAGING_ERROR, SHEAR_ERROR) if estimator.prior.learned else UNKNOWN_ERRORS
+    sheared = of_shear * torch.hypot(gain - 1, moved_fs / (FWHM_PER_SIGMA * sigma_fs))
     own_variance = (relative**2 + sheared**2) * energy_uj**2 + estimate.unexplained_uj**2
     covariance = of_energy @ of_energy.mT + uncertainty.zero_covariance
     covariance = covariance + torch.diag_embed(own_variance + estimate.placement.energy_variance)
-    time_variance = errors[..., 0] ** 2 + estimate.placement.time_variance + (SHEAR_ERROR * moved_fs) ** 2
+    time_variance = errors[..., 0] ** 2 + estimate.placement.time_variance + (of_shear * moved_fs) ** 2
 
     power_variance = ((factor.mT @ factor @ profiles) * profiles).sum(2)
     power_variance = power_variance + uncertainty.zero_covariance.diagonal()[:, None] * profiles[:, 0] ** 2
