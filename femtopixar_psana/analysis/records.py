@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -24,8 +25,14 @@ def record_dtype(model: Model) -> np.dtype:
 
 
 def as_rows(records: np.ndarray) -> np.ndarray:
-    names = [name for name in records.dtype.names or () if name not in HIDDEN]
-    return records[names].astype([(name, records.dtype[name]) for name in names])
+    """A row is the first bytes of its record. Copying those is far quicker than copying each field."""
+    dtype = _without_hidden(records.dtype)
+    return records[:, None].view(np.uint8)[:, : dtype.itemsize].copy().view(dtype)[:, 0]
+
+
+@cache
+def _without_hidden(dtype: np.dtype) -> np.dtype:
+    return np.dtype([(name, dtype[name]) for name in dtype.names or () if name not in HIDDEN])
 
 
 def flag(rows: np.ndarray, reasons: np.ndarray) -> None:
