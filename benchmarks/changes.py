@@ -43,7 +43,9 @@ def draw_change(seed: int) -> dict[str, Any]:
 
 
 def wrong_share(rows: np.ndarray, energy_uj: np.ndarray) -> float:
-    return float((np.abs(rows["pulse_energy_uj"] - energy_uj) > 3 * rows["pulse_energy_err_uj"]).any(1).mean())
+    return float(
+        (np.abs(rows["pulse_energy_uj"] - energy_uj) > 3 * rows["pulse_energy_err_uj"]).any(1).mean()
+    )
 
 
 def score(model: fp.Model, seed: int) -> str:

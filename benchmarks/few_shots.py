@@ -34,7 +34,11 @@ def errors_of(seed: int) -> dict[int, tuple[np.ndarray, ...]]:
         model = fp.train(off[:count], settings=settings)
         rows, zero = fp.analyze(scored, model), fp.analyze(null, model)
         error_uj = rows["pulse_energy_uj"] - [truth.energy_uj for truth in truths]
-        errors[count] = error_uj / linac.pulse_uj, error_uj / rows["pulse_energy_err_uj"], zero["pulse_energy_uj"] / zero["pulse_energy_err_uj"]
+        errors[count] = (
+            error_uj / linac.pulse_uj,
+            error_uj / rows["pulse_energy_err_uj"],
+            zero["pulse_energy_uj"] / zero["pulse_energy_err_uj"],
+        )
     return errors
 
 

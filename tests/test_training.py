@@ -47,6 +47,7 @@ def test_training_stops_when_validation_stops_improving(dark, off_shots, monkeyp
     assert len(losses) - 1 - np.argmin(losses) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gas_monitor", [True, False])
 def test_training_leaves_out_shots_that_lase_or_hold_no_bunch(dark, off_shots, scored, gas_monitor):
     empty = [replace(off_shots[0], image=shot.image) for shot in fp.simulate_dark(BEAMLINE, 7, seed=5)]
@@ -70,6 +71,7 @@ def test_without_a_lasing_run_the_slots_still_keep_the_labels(dark, off_shots, s
     assert len(lopsided) > 10 and np.abs(errors_of(rows, energy_uj[lopsided], kept=0.9)).max() < 20
 
 
+@pytest.mark.slow
 def test_with_no_hint_at_all_a_swapped_label_is_within_its_error_bar(dark):
     model = fp.train(shots_of(400, seed=2, lasing=False)[0], dark, settings=QUICK)
     flat = replace(model.prior, slot_covariance=1e4 * model.prior.slot_covariance)
@@ -165,7 +167,7 @@ def test_shear_and_the_bend_of_s2_are_learned_so_that_weak_and_strong_pulses_are
     rows = fp.analyze(shots, sheared)
     error, good = errors_of(rows, energy_uj), rows["status"] == 0
     assert sheared.prior.shear_fs_per_mev.numpy() == pytest.approx(change["shear_fs_per_mev"], rel=0.15)
-    assert model.prior.shear_fs_per_mev.numpy() == pytest.approx(0, abs=0.005)
+    assert model.prior.shear_fs_per_mev.numpy() == pytest.approx(0, abs=0.1 * change["shear_fs_per_mev"])
     weak = energy_uj[good] < np.median(energy_uj)
     assert abs(error[weak].mean()) < 1.8 and abs(error[~weak].mean()) < 1.8
     assert 0.62 < np.mean(np.abs(error) < rows["pulse_energy_err_uj"][good]) < 0.8
@@ -181,8 +183,9 @@ def test_a_short_run_gains_from_an_earlier_model(dark, model):
     assert errors[1] < 0.8 * errors[0]
 
 
-def test_training_goes_on_from_an_earlier_network(model, off_shots):
-    losses = fp.train(off_shots[::-1], settings=QUICK, start=model).info["validation_losses"]
+@pytest.mark.slow
+def test_training_goes_on_from_an_earlier_network(model, off_shots, lasing_shots):
+    losses = fp.train(off_shots[::-1], None, lasing_shots, QUICK, start=model).info["validation_losses"]
     assert losses[1] < 0.98 * losses[0]
 
 

@@ -38,6 +38,8 @@ WEAKEST_SHARE = 0.02
 LEAST_CORRELATION = 0.7  # with the gas monitor, for it to fix the zero level
 CARRIED_ERROR = 0.5  # in a shot's sigmas: of a zero level that moved with the slots
 EXCESS_SCATTER = 1.2  # about the gas monitor's line, beyond which the noise is learned again
+# On errors from noise that was learned under pulses, of which the gas monitor checks only the sum.
+UNSEEN_NOISE = 1.35
 EDGE_SHARE = 0.1  # of the peak current; with more at an end of the time axis, the bunch has outgrown it
 ZERO_PER_SCORE = 6.0  # a changed bunch may move the zero level by so many sigmas for each that shows
 
@@ -148,7 +150,7 @@ def _least_changed(
             if enough:
                 _require_masked_lasing(first)
                 with suppress(InputError):
-                    found = calibrate(found, run, Free.MEAN, ROUNDS[Free.MEAN], settings, progress)
+                    found = calibrate(start, run, Free.MEAN, ROUNDS[Free.MEAN], settings, progress)
                     trials.append(
                         _tried(
                             found, _with_new_reference(found, run, model.info, Free.MEAN), moments[familiar]
@@ -244,7 +246,9 @@ def _with_new_reference(found: Calibration, run: Run, info: dict[str, Any], free
     return finish_model(
         untrained_inpainter(off, reference, float(prior.sigma_fs.mean())),
         prior,
-        Uncertainty(line.zero_covariance, max(1.0, line.error_scale)),
+        Uncertainty(
+            line.zero_covariance, max(1.0, line.error_scale) * (UNSEEN_NOISE if free == Free.NOISE else 1)
+        ),
         off,
         fit_summary_range(reference.template, off),
         info,

@@ -43,6 +43,11 @@ class Estimate:
         """(shots): about 1 for a usual shot."""
         return self.responses[:, :2, :NARROW_PLACES].square().mean((1, 2)).sqrt()
 
+    @property
+    def robust_noise_level(self) -> Tensor:
+        """The same from the median, which a pulse outside the masks hardly raises."""
+        return 1.48 * self.responses[:, :2, :NARROW_PLACES].flatten(1).abs().median(1).values
+
 
 class Estimator:
     def __init__(self, inpainter: Inpainter, prior: PulsePrior) -> None:

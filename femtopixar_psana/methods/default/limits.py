@@ -13,7 +13,8 @@ from ..common.misfit import TOLERANCE, as_scores
 from ..common.summary import CURRENT_TERMS, SPREAD_TERM, SummaryRange, small_sample_factor
 from .estimator import Estimate, Estimator
 
-PEAK_SIGMAS, NOISE_LEVEL = 5.5, 2.0  # the least limits
+PEAK_SIGMAS, NOISE_LEVEL = 5.5, 2.5  # the least limits
+SPREAD_WEIGHT = 1.5  # so that a mean of about one sigma of a shot reaches the tolerance
 MARGIN = 1.4  # on what 99% of held-out shots stay within
 
 
@@ -30,7 +31,8 @@ class Limits:
         """Each shot's status and scores, given its pulses' energies in sigmas (shots, P)."""
         summary = self.summary_range.residuals(estimator.template, estimate.without_pulses)
         outside = summary.abs() > 1
-        lases = (estimate.responses[:, 2] > self.peak_sigmas).any(1) | (summary[:, SPREAD_TERM] > 1)
+        peak_sigmas = estimate.responses[:, 2].amax(1) / estimate.robust_noise_level.clamp(min=1)
+        lases = (peak_sigmas > self.peak_sigmas) | (summary[:, SPREAD_TERM] > 1)
         # No pulse gives energy back, so such a mask lies on a feature that the model has not seen.
         odd = (estimate.noise_level > self.noise_level) | (significance < -PEAK_SIGMAS).any(1)
         status = torch.where(odd | outside.any(1), Status.UNFAMILIAR_BUNCH, Status.OK)
@@ -42,6 +44,7 @@ class Limits:
         values = [
             (estimate.responses[:, :2] * weights).flatten(1),
             estimate.shape_scores,
+            SPREAD_WEIGHT * summary[:, SPREAD_TERM, None],  # for lasing all along
             TOLERANCE * slot_fs @ estimator.slot_whitening.T,
             TOLERANCE * estimate.noise_level.log2().clamp(min=0)[:, None],
         ]

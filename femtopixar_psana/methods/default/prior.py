@@ -46,8 +46,9 @@ class PulsePrior:
 
     @property
     def centroid_fs(self) -> Tensor:
-        """(P): of the mean pulse, from its slot."""
-        return self.response[:, LOSS] @ self.lag_fs * self.step_fs
+        """(P): of the mean pulse, from its slot. It is that of the square, which noisy tails hardly move."""
+        squares = self.response[:, LOSS].square()
+        return squares @ self.lag_fs / squares.sum(1)
 
     @property
     def sigma_fs(self) -> Tensor:

@@ -6,6 +6,7 @@ It is one Newton step of a regression of the shots on their energies, with every
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from math import inf
 
 import torch
 from torch import Tensor
@@ -23,9 +24,10 @@ SHAPE_SCATTER, CHANNEL_SCATTER, S2_SHAPE_SCATTER = 0.5, 0.15, 0.3
 EXPONENT_SCATTER, MOST_EXPONENT = 0.3, 0.8
 IMPRINT_SCATTER = 2.0  # of the deviations' rms
 RESPONSE_REACH, IMPRINT_REACH = 2.0, 2.5  # in pulse widths
+GAP_SHARE = 0.25
 ALIKE = 0.9  # the correlation between the reshapings of different pulses
 HESSIAN_SHOTS = 48
-DAMPING = 0.8  # since the Hessian comes from a sample
+DAMPING = 0.6  # since the Hessian comes from a sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +165,10 @@ def _bases(
     sizes = pulse.new_tensor([1 / spread_mev, 1, float(s2_scale.abs())])
     shift = sigma_fs * slope(pulse, step_fs)
     widening = sigma_fs * slope(shift, step_fs)
-    shapes = _smooth_functions(prior, RESPONSE_REACH * sigma_fs) / (ROOT_TWO_PI * sigma_fs)
+    # A response that reached the next pulse could trade energy with it, and no shot would tell.
+    gap_fs = min(prior.slot_fs.diff().tolist(), default=inf)
+    reach_fs = min(RESPONSE_REACH * sigma_fs, max(GAP_SHARE * gap_fs, sigma_fs))
+    shapes = _smooth_functions(prior, reach_fs) / (ROOT_TWO_PI * sigma_fs)
     scales = torch.stack([in_channel(SPREAD, pulse[LOSS]), in_channel(CURRENT, shift[LOSS])]) * sizes[:, None]
     changes = S2_SHAPE_SCATTER * torch.stack([shift, widening])
     apart = [in_channel(channel, changes[:, channel]) for channel in (CURRENT, SPREAD)]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..common.columns import nearest_pulse_sums, pulse_columns
-from ..common.curves import FWHM_PER_SIGMA, unit_pulse
+from ..common.curves import FWHM_PER_SIGMA, gaussian, unit_pulse
 from ..common.template import CURRENT, LOSS, S2_EXPONENT, SPREAD
 from .estimator import Estimate, Estimator
 from .modes import slope
@@ -17,6 +17,7 @@ from .prior import on_axis
 IMAGING_ERROR = 0.05  # of a pulse's energy: for modes that are not fitted, and tails too faint to be seen
 SHEAR_ERROR = 0.3  # of each correction for shear, which is to first order
 UNKNOWN_ERRORS = 0.07, 1.0  # those two, where no lasing run has shown the pulses
+SHAPE_ERROR = 0.04  # in pulse widths: what the modes leave open of a strong pulse's time and width
 MOST_GAIN = 2.0  # for shear, beyond which the first order means nothing
 
 
@@ -40,14 +41,17 @@ def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty)
     profiles = estimator.fit.profiles[:, : factor.shape[3], LOSS]
 
     lag_fs, sigma_fs = estimator.lag_fs - estimator.centroid_fs[:, None], estimator.sigma_fs
-    weights = torch.stack([lag_fs, lag_fs**2], dim=2) * step_fs
-    weights = weights - (profiles[:, :1] @ weights) * step_fs
+    # Noise in the wings would rule a plain second moment. For a Gaussian, the taper halves the response.
+    taper = 2 * gaussian(lag_fs / (2 * sigma_fs[:, None]))
+    weights = torch.stack([lag_fs, lag_fs**2 * taper], dim=2) * step_fs
+    of_response = profiles[:, :1] @ weights
+    weights = weights - of_response * step_fs
     noise_uj = estimator.fit.noise_uj[estimate.placement.place, estimator.fit.pulse]
     per_uj = energy_uj / (energy_uj**2 + noise_uj**2)  # the inverse of the energy, but safe at zero
     shift_fs, widening = ((power_gw[:, :, None] @ weights)[:, :, 0] * per_uj[..., None]).unbind(2)
     errors = (factor @ (profiles @ weights)).norm(dim=2) / torch.hypot(energy_uj, noise_uj)[..., None]
     width_fs = (sigma_fs**2 + widening - shift_fs**2).clamp(min=sigma_fs**2 / 4).sqrt()
-    time_fs = template.time_fs[estimate.slot] + estimator.centroid_fs + shift_fs
+    time_fs = template.time_fs[estimate.slot] + estimator.centroid_fs + of_response[:, 0, 0] + shift_fs
 
     gain, moved_fs = _without_shear(estimator, estimate, time_fs, width_fs, per_uj)
     of_energy = factor[..., 0] * gain[..., None]
@@ -56,6 +60,7 @@ def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty)
     own_variance = (relative**2 + sheared**2) * energy_uj**2 + estimate.unexplained_uj**2
     covariance = of_energy @ of_energy.mT + uncertainty.zero_covariance
     covariance = covariance + torch.diag_embed(own_variance + estimate.placement.energy_variance)
+    least_fs = SHAPE_ERROR * sigma_fs
     time_variance = errors[..., 0] ** 2 + estimate.placement.time_variance + (of_shear * moved_fs) ** 2
 
     power_variance = ((factor.mT @ factor @ profiles) * profiles).sum(2)
@@ -74,9 +79,9 @@ def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty)
         "pulse_energy_err_uj": covariance.diagonal(dim1=1, dim2=2).sqrt(),
         "pulse_s1_energy_uj": nearest_pulse_sums(s1_power_gw, template.time_fs, step_fs, time_fs),
         "pulse_time_fs": time_fs + moved_fs,
-        "pulse_time_err_fs": time_variance.sqrt(),
+        "pulse_time_err_fs": (time_variance + least_fs**2).sqrt(),
         "pulse_fwhm_fs": FWHM_PER_SIGMA * width_fs,
-        "pulse_fwhm_err_fs": FWHM_PER_SIGMA * errors[..., 1] / (2 * sigma_fs),
+        "pulse_fwhm_err_fs": FWHM_PER_SIGMA * least_fs.hypot(errors[..., 1] / (2 * sigma_fs)),
     }
     return pulse_columns(per_pulse, covariance) | {
         "power_gw": power_gw,
