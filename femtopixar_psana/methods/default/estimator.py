@@ -106,7 +106,7 @@ class Estimator:
             filler(noise) + correction + imprints + mean,
             correction,
             responses / _with_model_error(seen)[:, None],
-            ((responses[:, 2].abs() - CHANCE_SIGMAS).clamp(min=0) * self.filters.uj_per_sigma).amax(
+            ((responses[:, 2].abs() - CHANCE_SIGMAS).clamp(min=0) * self.filters.pulse_uj_per_sigma).amax(
                 1, keepdim=True
             ),
             (shape_scores / _with_model_error(own_sigmas)[..., None]).flatten(1),

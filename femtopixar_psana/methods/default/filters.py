@@ -40,6 +40,8 @@ class MatchedFilters:
             (narrow_fs - (prior.slot_fs + prior.centroid_fs)[:, None]) / jitter_fs.hypot(REACH * sigma_fs)
         )
         self.nearness = torch.cat([near.amax(0) * prior.learned, 0 * wide_fs])  # to a pulse, from 0 to 1
+        # What a response may say about a pulse's energy. A pulse that was not learned may be anywhere.
+        self.pulse_uj_per_sigma = self.uj_per_sigma * (self.nearness if prior.learned else 1)
 
     def seen_sigmas(self, energy_uj: Tensor, time_fs: Tensor) -> Tensor:
         """(shots, places): about how much of these pulses (shots, P) and their tails each filter sees."""

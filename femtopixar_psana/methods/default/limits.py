@@ -31,10 +31,10 @@ class Limits:
         """Each shot's status and scores, given its pulses' energies in sigmas (shots, P)."""
         summary = self.summary_range.residuals(estimator.template, estimate.without_pulses)
         outside = summary.abs() > 1
-        peak_sigmas = estimate.responses[:, 2].amax(1) / estimate.robust_noise_level.clamp(min=1)
-        lases = (peak_sigmas > self.peak_sigmas) | (summary[:, SPREAD_TERM] > 1)
         # No pulse gives energy back, so such a mask lies on a feature that the model has not seen.
         odd = (estimate.noise_level > self.noise_level) | (significance < -PEAK_SIGMAS).any(1)
+        noise = torch.where(odd, 1, estimate.robust_noise_level.clamp(min=1))
+        lases = (estimate.responses[:, 2].amax(1) > noise * self.peak_sigmas) | (summary[:, SPREAD_TERM] > 1)
         status = torch.where(odd | outside.any(1), Status.UNFAMILIAR_BUNCH, Status.OK)
         status = torch.where(lases & ~outside[:, :SPREAD_TERM].any(1), Status.UNMASKED_LASING, status)
 
