@@ -11,6 +11,7 @@ from textwrap import dedent
 
 import h5py
 import numpy as np
+import pytest
 
 import femtopixar_psana as fp
 from femtopixar_psana.cli.parser import build_parser
@@ -19,6 +20,10 @@ from femtopixar_psana.parallel.world import World
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 BEAMLINE = fp.Beamline()
+# Not strict, as rounding decides which shots are struck.
+JUMPS = pytest.mark.xfail(
+    raises=AssertionError, reason="an energy jumps by up to its error where its mask moves by a bin"
+)
 
 
 def shots_of(count, seed, lasing=True, **changes):

@@ -164,7 +164,7 @@ def test_a_network_that_knows_the_lasing_off_twin_gives_the_true_energies(narrow
             each.measured().moments()[0, 1, 65:90].mean() / shot.mev_per_px for each in (measured, drawn)
         ]
         picture = (drawn.images * drawn.region).roll(round(float(heads[0] - heads[1])), dims=2)
-        analyzer = fp.Analyzer(narrow)
+        analyzer = fp.Analyzer(narrow, running_test=False)
         analyzer._worker._network = lambda _, picture=picture: picture
         row = analyzer.inspect(shot, truth_fs).row
         assert row["pulse_energy_uj"] == pytest.approx(truth_uj, rel=0.06, abs=2.5)
@@ -196,8 +196,9 @@ def test_the_full_width_network_takes_a_step_and_searches_on_the_cpu(off, dark, 
     plan.step_loss().backward()
     plan.optimiser.step()
     assert model.network.arguments == (64,) and model.network.head.weight.any()
-    assert fp.Analyzer(model).batch_shots == 1
-    assert np.count_nonzero(fp.Analyzer(model).inspect(scored[0][0]).row["power_err_gw"]) in (31, 32, 33)
+    analyzer = fp.Analyzer(model, running_test=False)
+    assert analyzer.batch_shots == 1
+    assert np.count_nonzero(analyzer.inspect(scored[0][0]).row["power_err_gw"]) in (31, 32, 33)
 
 
 def test_it_trains_and_analyses_by_the_same_commands(off_shots, scored, dark, tmp_path, monkeypatch, capsys):
