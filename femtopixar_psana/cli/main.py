@@ -15,7 +15,7 @@ from ..parallel.world import AgreedError, World
 from .parser import build_parser
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
-STAGGER_SECONDS, STAGGERED_RANKS = 0.25, 12
+STAGGER_SECONDS, STAGGERED_RANKS = 1.5, 12  # on a busy node, an abort takes up to a second to arrive
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
