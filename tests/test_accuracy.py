@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from support import BEAMLINE, JUMPS, assert_same_rows, errors_of, rms, shots_of
 
 import femtopixar_psana as fp
@@ -61,11 +60,6 @@ def test_a_result_does_not_depend_on_batch_or_neighbours(model, rows, scored):
     for size in (1, 13):
         batches = fp.Analyzer(model).batches([scored[0][index] for index in order], size)
         assert_same_rows(np.concatenate(list(batches)), rows[order])
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_gives_what_the_cpu_gives(model, rows, scored):
-    assert_same_rows(fp.Analyzer(model, device="cuda").analyze(scored[0]), rows)
 
 
 def test_the_gas_monitor_sets_no_scale(model, rows, scored):

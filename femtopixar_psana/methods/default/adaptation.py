@@ -35,9 +35,8 @@ from .zero_level import MonitorLine
 MOST_SHOTS, FEWEST_SHOTS = 1000, 150
 WEAK_SHARE = 1 / 3  # of a run: these shots stand in for lasing-off ones at the start
 WEAKEST_SHARE = 0.02
-LEAST_CORRELATION = 0.7  # with the gas monitor, for it to fix the zero level
 CARRIED_ERROR = 0.5  # in a shot's sigmas: of a zero level that moved with the slots
-EXCESS_SCATTER = 1.2  # about the gas monitor's line, beyond which the noise is learned again
+EXCESS_SCATTER = 1.4  # about the gas monitor's line, beyond which the noise is learned again
 # On errors from noise that was learned under pulses, of which the gas monitor checks only the sum.
 UNSEEN_NOISE = 1.35
 EDGE_SHARE = 0.1  # of the peak current; with more at an end of the time axis, the bunch has outgrown it
@@ -278,7 +277,7 @@ def _line(trial: _Trial) -> MonitorLine:
 
 
 def _fixes_zero(line: MonitorLine | None) -> bool:
-    return line is not None and line.correlation >= LEAST_CORRELATION
+    return line is not None and line.usable
 
 
 def _zero_has_moved(trial: _Trial) -> bool:

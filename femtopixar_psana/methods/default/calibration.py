@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ...core.errors import InputError
 from ...core.progress import Progress, silent
+from ...core.sampling import subsample
 from ...core.tensors import select
 from ..common.settings import TrainSettings
 from ..common.summary import small_sample_factor
@@ -29,7 +30,8 @@ from .zero_level import MonitorLine, fit_monitor_line
 CLEAR_SIGMAS = 2.5
 OUTLIER_SIGMAS = 5.0
 FEWEST_CLEAR_SHOTS, LEAST_CLEAR_SHARE = 5, 0.05
-SHOTS_FOR_FIRST_ROUND = 400
+SHOTS_FOR_A_GUESS = 400
+FEWEST_READINGS = 150
 
 
 class Free(IntEnum):
@@ -55,11 +57,17 @@ class Calibration:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """Deviations (shots, 3, bins). Without lasing-off shots, the gas monitor (shots) fixes the zero level."""
+    """Deviations (shots, 3, bins), and the gas monitor's readings (shots) for the lasing ones."""
 
     lasing: Tensor
     off: Tensor | None = None
     gem_uj: Tensor | None = None
+
+    @staticmethod
+    def of(lasing: Tensor, gem_uj: Tensor, off: Tensor | None = None) -> Run:
+        """With the shots that have a reading if there are enough, or else with no readings."""
+        read = gem_uj.isfinite()
+        return Run(lasing[read], off, gem_uj[read]) if read.sum() >= FEWEST_READINGS else Run(lasing, off)
 
 
 def calibrate(
@@ -72,7 +80,7 @@ def calibrate(
     earlier_covariance: Tensor | None = None,
 ) -> Calibration:
     """It draws on torch's random state."""
-    state = start if start.prior.learned else _located(start, run.lasing, settings)
+    state = start if start.prior.learned else _located(start, run.lasing)
     template, imprint_mean, noise = state.reference.template, state.prior.imprint, None
     sample = run.lasing if run.off is None else run.off
     imprint_rms = sample.var(0, correction=0).sqrt().median(1).values if free >= Free.MEAN else None
@@ -91,7 +99,7 @@ def calibrate(
         if line:
             prior = _zeroed(prior, line)
             imprint_mean = imprint_mean + line.zero_uj[:, None, None] * prior.response
-        prior, scatter = _with_slots(prior, lasing, template.time_fs, settings), _scatter(state, lasing)
+        prior, scatter = _with_slots(prior, lasing, template.time_fs), _scatter(state, lasing)
         state = Calibration(
             GaussianReference(template, reference.mean + change, precision),
             replace(
@@ -101,53 +109,50 @@ def calibrate(
             scatter,
         )
     posterior = Inference(state.prior, state.reference)(run.lasing, draw=False)
-    usual = _usual(posterior)
-    _clear(select(posterior, usual))
+    _clear(select(posterior, _usual(posterior)))
     if run.gem_uj is None:
         return state
-    line = fit_monitor_line(select(posterior, usual), run.gem_uj[usual])
-    return replace(state, prior=_zeroed(state.prior, line) if free >= Free.MEAN else state.prior, line=line)
+    line, blind = _line(posterior, run.gem_uj), free >= Free.MEAN and run.off is None
+    return replace(state, prior=_zeroed(state.prior, line) if blind else state.prior, line=line)
 
 
-def _located(start: Calibration, lasing: Tensor, settings: TrainSettings) -> Calibration:
+def _located(start: Calibration, lasing: Tensor) -> Calibration:
     """A first guess at the slots' times and the response, from shots whose pulses all stand clear."""
     template, inference = start.reference.template, Inference(start.prior, start.reference)
-    step = max(1, len(lasing) // SHOTS_FOR_FIRST_ROUND)
-    posterior = inference(lasing[::step], draw=False)
+    posterior = inference(subsample(lasing, SHOTS_FOR_A_GUESS), draw=False)
     posterior = select(posterior, _clear(posterior))
     posterior = select(posterior, _usual(posterior))
-    prior, _ = updated_profiles([Group(inference, posterior, posterior.energy_uj)], start.prior.imprint, None)
+    prior, _ = updated_profiles([Group(inference, posterior)], start.prior.imprint, None)
     prior = replace(prior, learned=True, typical_uj=float(posterior.energy_uj.square().mean().sqrt()))
     scatter = first_scatter(prior.pulses)
-    prior = with_scatter(
-        _with_slots(prior, posterior, template.time_fs, settings), float(template.spread_mev), scatter
-    )
+    prior = with_scatter(_with_slots(prior, posterior, template.time_fs), float(template.spread_mev), scatter)
     # These shots were chosen, so they understate the jitter.
     covariance = prior.slot_covariance + prior.sigma_fs.square().diag() / 4
     return Calibration(start.reference, replace(prior, slot_covariance=covariance), scatter)
 
 
 def _groups(state: Calibration, run: Run, free: Free, draw: bool) -> tuple[list[Group], MonitorLine | None]:
-    inference = Inference(state.prior, state.reference)
-    lasing = inference(run.lasing, draw=draw)
+    """The lasing shots, and any lasing-off ones that are needed. The line is for want of those."""
+    inference, line, total_uj = Inference(state.prior, state.reference), None, None
+    blind = free >= Free.MEAN and run.off is None
+    if run.gem_uj is not None:
+        few = subsample(torch.arange(len(run.lasing)), SHOTS_FOR_A_GUESS)
+        line = _line(inference(run.lasing[few], draw=draw), run.gem_uj[few])
+        if blind or line.usable:
+            total_uj = line.total_uj(run.gem_uj, known_noise=not blind or free < Free.NOISE)
+    lasing = inference(run.lasing, total_uj, draw)
     usual = _usual(lasing)
-    lasing = select(lasing, usual)
-    groups = [Group(inference, lasing, lasing.energy_uj)]
-    if free == Free.PULSES:
-        return groups, None
-    if run.off is not None:
+    lasing, total_uj = select(lasing, usual), None if total_uj is None else total_uj[usual]
+    groups = [Group(inference, lasing, total_uj)]
+    if free >= Free.MEAN and run.off is not None:
         inference = Inference(state.prior, state.reference, lasing=False)
-        off = inference(run.off, draw=draw)
-        return [*groups, Group(inference, off, off.energy_uj)], None
-    assert run.gem_uj is not None
-    line = fit_monitor_line(lasing, run.gem_uj[usual])
-    lasing = inference(lasing.deviations, line.total_uj, draw)
-    # The monitor's noise is not ours, so as a regressor it cannot draw our noise into the response.
-    total_uj = line.total_uj[:, :1] - line.total_uj[:, 0].mean()
-    expected_uj = (
-        lasing.energy_uj.mean(0) + total_uj * (total_uj * lasing.energy_uj).sum(0) / total_uj.square().sum()
-    )
-    return [Group(inference, lasing, expected_uj, line.total_uj)], line
+        groups.append(Group(inference, inference(run.off, draw=draw)))
+    return groups, line if blind else None
+
+
+def _line(posterior: Posterior, gem_uj: Tensor) -> MonitorLine:
+    usual = _usual(posterior)
+    return fit_monitor_line(select(posterior, usual), gem_uj[usual])
 
 
 def _zeroed(prior: PulsePrior, line: MonitorLine) -> PulsePrior:
@@ -156,7 +161,7 @@ def _zeroed(prior: PulsePrior, line: MonitorLine) -> PulsePrior:
     return replace(prior, imprint=prior.imprint + line.zero_uj[:, None, None] * weakest)
 
 
-def _with_slots(prior: PulsePrior, lasing: Posterior, time_fs: Tensor, settings: TrainSettings) -> PulsePrior:
+def _with_slots(prior: PulsePrior, lasing: Posterior, time_fs: Tensor) -> PulsePrior:
     times_fs, grid = time_fs[lasing.slot], torch.eye(prior.pulses) * prior.step_fs**2 / 4
     covariance = torch.cov(times_fs.T).reshape(prior.pulses, prior.pulses)
     return replace(

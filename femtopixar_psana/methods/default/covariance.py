@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 
 import torch
+from scipy.fft import next_fast_len
 from torch import Tensor
 
 from ..common.curves import gaussian
@@ -114,7 +115,8 @@ def _stationary(scaled: Tensor, window: Tensor, lag: Tensor) -> Tensor:
     shots, _, bins = scaled.shape
     smoothing = gaussian(lag.double() / (0.06 * bins))
     envelope = (scaled.square().mean(0) @ smoothing / smoothing.sum(0) + NOISE_FLOOR).sqrt()
-    spectra = torch.fft.rfft(scaled / envelope * window, 2 * bins)
-    pooled = torch.fft.irfft(torch.einsum("saf,sbf->abf", spectra, spectra.conj()))
+    length = next_fast_len(2 * bins, real=True)
+    spectra = torch.fft.rfft(scaled / envelope * window, length)
+    pooled = torch.fft.irfft(torch.einsum("saf,sbf->abf", spectra, spectra.conj()), length)
     correlation = (pooled / (shots * window.square().sum()))[:, :, lag].transpose(1, 2).reshape(3 * bins, -1)
     return correlation * torch.outer(envelope.flatten(), envelope.flatten())

@@ -11,15 +11,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 from torch.linalg import cholesky_ex, solve_triangular
+from torch.nn import functional
 
 from ..common.template import SPREAD
 from .linear import solve_factored
-from .modes import principal_modes
+from .modes import principal_modes, slope
 from .prior import PulsePrior, on_axis, shifted
 from .reference import GaussianReference
 
 PASSES = 2  # the modes' sizes and the excess S2 depend on the answer
 FLAT = 100  # the width of the prior on an energy, in typical pulses
+SLOT_ERROR = 0.5  # in pulse widths: how far the fit may move a slot from where the search put it
 FAINTEST_MODE = 0.2  # the squared signal to noise, in a typical pulse, of a mode that is worth fitting
 
 
@@ -52,12 +54,18 @@ class PulseFit:
         self.prior, self.whitening, self.lasing = prior, reference.whitening, lasing
         usual = (reference.template.time_fs - prior.slot_fs[:, None]).abs().argmin(1)
         rotation, ratios = principal_modes(prior.response_modes, self.whitening, usual)
-        self.modes = int((ratios * prior.typical_uj**2 * lasing > FAINTEST_MODE).sum(1).max())
-        self.rotation = rotation[:, : self.modes]
-        main = (self.rotation @ prior.response_modes.flatten(2)).unflatten(2, (3, len(prior.lag_fs)))
-        self.profiles = torch.cat([prior.response[:, None], main, prior.imprint_modes], dim=1)
-        self.white, self.white_imprint = (
-            shifted(each, bins).flatten(-2) @ self.whitening for each in (self.profiles, prior.imprint)
+        rotation = rotation[:, : int((ratios * prior.typical_uj**2 * lasing > FAINTEST_MODE).sum(1).max())]
+        main = (rotation @ prior.response_modes.flatten(2)).unflatten(2, (3, len(prior.lag_fs)))
+        # The first mode moves the whole slot, as the search knows only whole bins, and nothing of x(W).
+        move_fs = SLOT_ERROR * prior.sigma_fs[:, None, None] * lasing
+        moved, moved_imprint = (
+            move_fs * slope(each, prior.step_fs) for each in (prior.response, prior.imprint)
+        )
+        self.modes, self.rotation = 1 + main.shape[1], functional.pad(rotation, (0, 0, 1, 0))
+        self.profiles = torch.cat([prior.response[:, None], moved[:, None], main, prior.imprint_modes], dim=1)
+        self.white, self.white_imprint, self.white_moved_imprint = (
+            shifted(each, bins).flatten(-2) @ self.whitening
+            for each in (self.profiles, prior.imprint, moved_imprint)
         )
         self.bins = bins
         self.noise_uj, self.pulse = self.white[:, :, 0].square().sum(2).rsqrt(), torch.arange(prior.pulses)
@@ -71,7 +79,9 @@ class PulseFit:
         """
         prior, of_pulse = self.prior, slice(1 + self.modes)
         imprints = self.white_imprint[place, self.pulse].sum(1)
-        design = self.white[place, self.pulse]
+        design, noise_uj = self.white[place, self.pulse], self.noise_uj[place, self.pulse]
+        moved_uj = torch.hypot(energy_uj, noise_uj).copysign(energy_uj)
+        design[:, :, 1] += self.white_moved_imprint[place, self.pulse] / moved_uj[..., None]
         shape, design = design.shape[:3], design.flatten(1, 2)
         gram, s2 = design @ design.mT, energy_uj[..., None] * prior.response[:, SPREAD]
         for _ in range(PASSES if self.lasing else 1):
@@ -82,8 +92,8 @@ class PulseFit:
                 1
             ) @ self.whitening - imprints
             scales = linear.new_ones(shape)
-            scales[..., of_pulse] = torch.hypot(energy_uj, self.noise_uj[place, self.pulse])[..., None]
-            scales[..., 0] = FLAT * prior.typical_uj * self.lasing
+            scales[..., of_pulse] = torch.hypot(energy_uj, noise_uj)[..., None]
+            scales[..., 0], scales[..., 1] = FLAT * prior.typical_uj * self.lasing, moved_uj
             flat = scales.flatten(1)[..., None]
             information, evidence = flat * gram * flat.mT, flat * (design @ linear[..., None])
             information.diagonal(dim1=1, dim2=2).add_(1)

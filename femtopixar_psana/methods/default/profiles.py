@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
-from ...core.sampling import subsample
 from ..common.curves import ROOT_TWO_PI, gaussian, unit_pulse
 from ..common.template import CURRENT, LOSS, SPREAD
 from .modes import in_channel, response_to, slope, without_energy
@@ -20,7 +19,7 @@ from .posterior import Inference, Posterior
 from .prior import PulsePrior, shifted
 
 # The priors on the profiles, as shares of a Gaussian response. Chosen on simulated beams.
-SHAPE_SCATTER, CHANNEL_SCATTER, S2_SHAPE_SCATTER = 0.5, 0.15, 0.3
+SHAPE_SCATTER, CHANNEL_SCATTER, S2_SHAPE_SCATTER = 0.2, 0.15, 0.3
 EXPONENT_SCATTER, MOST_EXPONENT = 0.3, 0.8
 IMPRINT_SCATTER = 2.0  # of the deviations' rms
 RESPONSE_REACH, IMPRINT_REACH = 2.0, 2.5  # in pulse widths
@@ -32,11 +31,10 @@ DAMPING = 0.6  # since the Hessian comes from a sample
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Shots of one kind. `energy_uj` (shots, P) are the regressors, and `total_uj` is as in `PulseFit`."""
+    """Shots of one kind. `total_uj` is as in `PulseFit`."""
 
     inference: Inference
     posterior: Posterior
-    energy_uj: Tensor
     total_uj: Tensor | None = None
 
 
@@ -109,7 +107,7 @@ class _Design:
 
     def __init__(self, group: Group, white: Tensor, places: Tensor, counts: Tensor) -> None:
         self.group, self.white, self.place = group, white, torch.searchsorted(places, group.posterior.slot)
-        energy_uj, prior = group.energy_uj, group.inference.fit.prior
+        energy_uj, prior = group.posterior.energy_uj, group.inference.fit.prior
         weights = torch.stack(
             [energy_uj, energy_uj * prior.log_strength(energy_uj), 1 + 0 * energy_uj], dim=2
         )
@@ -134,22 +132,25 @@ class _Design:
     def hessians(self, centre: Tensor) -> tuple[Tensor, Tensor]:
         """Of the profiles for all shots, and of the mean for one."""
         group, inference, posterior = self.group, self.group.inference, self.group.posterior
-        rows = subsample(
-            posterior.energy_uj.sum(1).argsort()[len(self.place) // (2 * HESSIAN_SHOTS) :], HESSIAN_SHOTS
-        )
+        # Strong pulses weigh most, and a sample without them would let the steps overshoot.
+        leverage = 1 + (posterior.energy_uj / inference.fit.prior.typical_uj).pow(4).sum(1)
+        leverage, order = (leverage / leverage.sum()).sort()
+        drawn = torch.searchsorted(leverage.cumsum(0), (torch.arange(HESSIAN_SHOTS) + 0.5) / HESSIAN_SHOTS)
+        rows, root_weight = order[drawn], (HESSIAN_SHOTS * leverage[drawn]).rsqrt()[:, None, None]
         fit = inference.fit(
             posterior.deviations[rows] - inference.reference.mean,
             torch.searchsorted(inference.search.bins, posterior.slot[rows]),
             posterior.energy_uj[rows],
             None if group.total_uj is None else group.total_uj[rows],
         )
-        design = (self.white[self.place[rows]] * self.weights[rows, ..., None]).flatten(1, 2) - centre
         absorbing = solve_triangular(fit.root, fit.design, upper=False)
+        design = (self.white[self.place[rows]] * self.weights[rows, ..., None]).flatten(1, 2) - centre
+        design = design * root_weight
         absorbed, flat = (absorbing @ design.mT).flatten(0, 1), design.transpose(0, 1).flatten(1)
-        absorbing = absorbing.flatten(0, 1)
+        absorbing = (absorbing * root_weight).flatten(0, 1) / root_weight.norm()
         return (
-            (flat @ flat.T - absorbed.T @ absorbed) * len(self.place) / len(rows),
-            torch.eye(absorbing.shape[1]) - DAMPING * absorbing.T @ absorbing / len(rows),
+            flat @ flat.T - absorbed.T @ absorbed,
+            torch.eye(absorbing.shape[1]) - DAMPING * absorbing.T @ absorbing,
         )
 
 
@@ -168,6 +169,7 @@ def _bases(
     # A response that reached the next pulse could trade energy with it, and no shot would tell.
     gap_fs = min(prior.slot_fs.diff().tolist(), default=inf)
     reach_fs = min(RESPONSE_REACH * sigma_fs, max(GAP_SHARE * gap_fs, sigma_fs))
+    reach_fs += RESPONSE_REACH * float((shear * s2_scale).abs())  # about as far as shear moves the loss
     shapes = _smooth_functions(prior, reach_fs) / (ROOT_TWO_PI * sigma_fs)
     scales = torch.stack([in_channel(SPREAD, pulse[LOSS]), in_channel(CURRENT, shift[LOSS])]) * sizes[:, None]
     changes = S2_SHAPE_SCATTER * torch.stack([shift, widening])

@@ -14,7 +14,7 @@ from .estimator import Estimate, Estimator
 from .modes import slope
 from .prior import on_axis
 
-IMAGING_ERROR = 0.05  # of a pulse's energy: for modes that are not fitted, and tails too faint to be seen
+IMAGING_ERROR = 0.03  # of a pulse's energy: for modes that are not fitted, and tails too faint to be seen
 SHEAR_ERROR = 0.3  # of each correction for shear, which is to first order
 UNKNOWN_ERRORS = 0.07, 1.0  # those two, where no lasing run has shown the pulses
 SHAPE_ERROR = 0.04  # in pulse widths: what the modes leave open of a strong pulse's time and width
@@ -41,9 +41,9 @@ def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty)
     profiles = estimator.fit.profiles[:, : factor.shape[3], LOSS]
 
     lag_fs, sigma_fs = estimator.lag_fs - estimator.centroid_fs[:, None], estimator.sigma_fs
-    # Noise in the wings would rule a plain second moment. For a Gaussian, the taper halves the response.
-    taper = 2 * gaussian(lag_fs / (2 * sigma_fs[:, None]))
-    weights = torch.stack([lag_fs, lag_fs**2 * taper], dim=2) * step_fs
+    # Noise in the wings would rule plain moments. The factors restore a Gaussian's shift and widening.
+    taper = gaussian(lag_fs / (2 * sigma_fs[:, None]))
+    weights = torch.stack([1.4 * lag_fs * taper, 2 * lag_fs**2 * taper], dim=2) * step_fs
     of_response = profiles[:, :1] @ weights
     weights = weights - of_response * step_fs
     noise_uj = estimator.fit.noise_uj[estimate.placement.place, estimator.fit.pulse]
@@ -56,7 +56,7 @@ def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty)
     gain, moved_fs = _without_shear(estimator, estimate, time_fs, width_fs, per_uj)
     of_energy = factor[..., 0] * gain[..., None]
     relative, of_shear = (IMAGING_ERROR, SHEAR_ERROR) if estimator.prior.learned else UNKNOWN_ERRORS
-    sheared = of_shear * torch.hypot(gain - 1, moved_fs / (FWHM_PER_SIGMA * sigma_fs))
+    sheared = of_shear * torch.hypot(gain - 1, moved_fs / (2 * FWHM_PER_SIGMA * sigma_fs))
     own_variance = (relative**2 + sheared**2) * energy_uj**2 + estimate.unexplained_uj**2
     covariance = of_energy @ of_energy.mT + uncertainty.zero_covariance
     covariance = covariance + torch.diag_embed(own_variance + estimate.placement.energy_variance)
@@ -101,7 +101,7 @@ def _without_shear(
     template, energy_uj = estimator.template, estimate.fit.energy_uj
     lag_fs = estimator.lag_fs - estimator.centroid_fs[:, None]
     moved_pc_fs = -(estimate.pulses[:, :, CURRENT] * lag_fs).sum(2) * template.step_fs
-    shear = estimator.shear_fs_per_mev + per_uj * (moved_pc_fs - estimator.shear_fs_per_mev * energy_uj)
+    shear = estimator.shear_fs_per_mev.mean() if estimator.prior.learned else per_uj * moved_pc_fs
     moments = template.moments(estimate.without_pulses)
     local = torch.stack([moments[:, CURRENT], slope(moments[:, LOSS], template.step_fs)], dim=2)
     current_ka, chirp = (unit_pulse(template.time_fs, time_fs, width_fs) @ local * template.step_fs).unbind(2)

@@ -7,7 +7,6 @@ from math import isfinite
 from statistics import median
 
 import torch
-from torch import Tensor
 
 from ...core.errors import InputError
 from ...core.job import Job
@@ -36,7 +35,6 @@ from .self_supervision import inpainting_plan
 VALIDATION_SHARE = 0.1
 MOST_VALIDATION_SHOTS, MOST_CALIBRATION_SHOTS, MOST_LASING_ALONE = 1500, 8000, 4000
 FEWEST_FOR_NETWORK = 40
-TRUST_IN_ERRORS = 100  # they count as so many held-out pulses that bear them out
 ROUNDS_WITH_NETWORK = 2
 
 
@@ -51,16 +49,19 @@ def train_fast(
     deviations = template.deviations(off.moments)
     training, validation = deviations[held:], deviations[: held or None]
     summary_range = fit_summary_range(template, deviations)
-    on = None if lasing is None else choose_lasing(lasing, template, summary_range)[1]
+    run = None
+    if lasing is not None:
+        shots, on = choose_lasing(lasing, template, summary_range)
+        run = Run.of(on, on.new_tensor([shot.gem_uj for shot in shots]), training[:MOST_CALIBRATION_SHOTS])
 
     def linear_model() -> dict:
         earlier = carried_covariance(start, off.time_fs) if start else None
         reference = fit_reference(training, template, earlier)
-        if on is None:
+        if run is None:
             found = Calibration(reference, without_lasing(reference, settings))
         else:
-            first = Calibration(reference, likeliest_width(reference, on, settings))
-            free, run = Free.NOISE if held else Free.PULSES, Run(on, training[:MOST_CALIBRATION_SHOTS])
+            first = Calibration(reference, likeliest_width(reference, run.lasing, settings))
+            free = Free.NOISE if held else Free.PULSES
             with torch.random.fork_rng(devices=[]):
                 found = calibrate(first, run, free, ROUNDS[free], settings, job.progress, earlier)
         reference = found.reference
@@ -68,6 +69,7 @@ def train_fast(
             "gaussian": (reference.mean, reference.precision),
             "prior": vars(found.prior),
             "scatter": found.scatter,
+            "monitored": bool(found.line and found.line.usable),
         }
 
     kept = job.checkpoints.kept("linear", linear_model)
@@ -79,15 +81,17 @@ def train_fast(
         weights = carried_weights(start, inpainter) if start else None
         plan = inpainting_plan(inpainter, training, validation, prior, rounds, weights)
         losses, _ = run_training(plan, rounds, settings.max_minutes, job)
-        inpainter = _with_held_out_noise(inpainter, prior, validation)
-        if on is not None:
-            corrected = Run(on - estimated(inpainter, prior, on)[0].correction)
+        if run is not None:
+            corrected = replace(
+                run, lasing=run.lasing - estimated(inpainter, prior, run.lasing)[0].correction
+            )
             last = Calibration(inpainter.reference, prior, kept["scatter"])
             prior = calibrate(last, corrected, Free.PULSES, ROUNDS_WITH_NETWORK, settings).prior
     readings = [shot.gem_uj for shot in off.shots if isfinite(shot.gem_uj)]
     info = off.info(held) | {
         "validation_losses": losses,
         "zero_level": "lasing off",
+        "weights_from_gas_monitor": kept["monitored"],
         "gem_pedestal_uj": median(readings) if readings else 0.0,
     }
     return finish_model(
@@ -113,13 +117,3 @@ def train_on_lasing(lasing: Sample, settings: TrainSettings, job: Job) -> FastMo
     gem_uj, info = time_fs.new_tensor([shot.gem_uj for shot in shots]), {"left_out": dict(lasing.left_out)}
     model = from_lasing_alone(moments_of(shots, time_fs), time_fs, gem_uj, settings, info, job.progress)
     return replace(model, info={name: value for name, value in model.info.items() if name != "adapted"})
-
-
-def _with_held_out_noise(inpainter: Inpainter, prior: PulsePrior, validation: Tensor) -> Inpainter:
-    """The network removes some noise, and the covariance has fitted some. Unseen shots tell what is left."""
-    _, energy_uj, error_uj = estimated(inpainter, prior, validation)
-    squares = (energy_uj / error_uj).square()
-    ratio = (squares.nansum() + TRUST_IN_ERRORS) / (squares.numel() + TRUST_IN_ERRORS)
-    return replace(
-        inpainter, reference=replace(inpainter.reference, precision=inpainter.reference.precision / ratio)
-    )
