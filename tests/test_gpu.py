@@ -19,7 +19,7 @@ def test_single_shots_with_their_reference_and_with_given_masks(model, scored):
     for shot, masks_fs in zip(scored[0], (None, (-8, 12), (-30, 30))):
         expected, found = (analyzer.inspect(shot, masks_fs) for analyzer in (cpu, gpu))
         assert_same_rows(found.row, expected.row)
-        np.testing.assert_allclose(found.reference().image, expected.reference().image, atol=0.05)
+        np.testing.assert_allclose(found.reference().lasing_off, expected.reference().lasing_off, atol=0.05)
 
 
 @pytest.mark.parametrize("method", ["classical", "polynomial"])

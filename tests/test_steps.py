@@ -1,4 +1,4 @@
-"""Scan steps, the event index, and reading a source more than once."""
+"""Scan steps, and reading a source more than once."""
 
 import json
 import shutil
@@ -33,17 +33,18 @@ from femtopixar_psana.sources.source import Request
 STARTS = 0, 37, 38, 70  # a step of one event is one that most ranks never see
 STEPS = np.repeat(range(4), np.diff([*STARTS, 100]))
 VARIABLES = [{"foil_mm": 0.5 * step, "step_docstring": f"at {step}"} for step in range(4)]
-READ_THRICE = """
+READ_AGAIN = """
 import json, sys
 from femtopixar_psana.parallel.world import World
 from femtopixar_psana.sources.opening import open_source
 from femtopixar_psana.sources.source import Request
 world = World.launched()
 source = open_source(sys.argv[1], world, Request(max_shots=int(sys.argv[2])))
-serials, steps = (each.tolist() for each in source.event_index())
-assert all(other == (serials, steps, source.steps) for other in world.share((serials, steps, source.steps)))
+events = sum(world.share([(shot.step, shot.timestamp, shot.serial) for shot in source.shots()]), [])
+steps, _, serials = zip(*sorted(events))
+assert all(other == source.steps for other in world.share(source.steps))
 sample = set(serials[3::17])
-for wanted in (lambda serial, _: serial in sample, None, lambda *_: False, None):
+for wanted in (lambda serial, _: serial in sample, lambda *_: False, None):
     found = sum(world.share([(shot.serial, shot.step) for shot in source.shots(wanted)]), [])
     assert sorted(found) == sorted(pair for pair in zip(serials, steps) if not wanted or wanted(pair[0], 0))
 if world.is_root:
@@ -57,9 +58,9 @@ def variables_of(result):
     return [each["variables"] for each in steps]
 
 
-def assert_indexed(source, steps, ranks, **options):
+def assert_read_again(source, steps, ranks, **options):
     launcher = ["mpirun", "-n", ranks] if ranks else []
-    done = succeeded(execute(*launcher, sys.executable, "-c", READ_THRICE, source, len(steps), **options))
+    done = succeeded(execute(*launcher, sys.executable, "-c", READ_AGAIN, source, len(steps), **options))
     assert json.loads(done.stdout) == [list(steps), max(steps) + 1]
 
 
@@ -110,18 +111,17 @@ def test_steps_hold_on_any_ranks_after_a_kill_and_across_runs(
 @pytest.mark.parametrize(
     ("runs", "count", "ranks"), [("7-8", 105, 5), ("7", 60, 4), ("7", 60, 2), ("file", 60, 2)]
 )
-def test_a_psana2_source_has_an_index_and_can_be_read_again(runs, count, ranks, folder):
+def test_a_psana2_source_can_be_read_again(runs, count, ranks, folder):
     source = run_paths(folder, "tst", 9)[0] if runs == "file" else f"exp=tst,run={runs},dir={folder}"
-    assert_indexed(source, [*STEPS.tolist(), *[4] * 10][:count], ranks)
+    assert_read_again(source, [*STEPS.tolist(), *[4] * 10][:count], ranks)
 
 
 @pytest.mark.psana
-def test_a_run_that_is_being_written_has_no_index_and_tells_the_steps_that_it_met(folder, tmp_path):
+def test_a_run_that_is_being_written_tells_the_steps_that_it_met(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "xtc")
     for path in run_paths(copy, "tst", 9):
         path.rename(f"{path}.inprogress")
     source = open_source(f"exp=tst,run=9,dir={copy}", World(), Request(max_shots=50, live=True))
-    assert source.event_index() is None
     assert [shot.step for shot in source.shots()] == list(STEPS[:50])
     assert source.steps == dict(enumerate(VARIABLES[:3]))
 
@@ -136,7 +136,7 @@ def test_psana1_gives_its_steps_and_control_data(ranks, model_file, scored, rows
     result = fp.load(tmp_path / "r.h5")
     assert_same_rows(result, stepped(rows, steps))
     assert variables_of(result) == [{"foil": 1.5}, {"foil": None}, {}]
-    assert_indexed(source, steps[:25], ranks, **STAND_IN)
+    assert_read_again(source, steps[:25], ranks, **STAND_IN)
 
 
 def test_a_frame_file_gives_its_steps_in_order_of_time(model_file, scored, rows, tmp_path):
@@ -145,7 +145,7 @@ def test_a_frame_file_gives_its_steps_in_order_of_time(model_file, scored, rows,
     result = fp.load(tmp_path / "r.h5")
     assert_same_rows(result, stepped(rows, [0, 0, 0, 1, 1, 2]))
     assert variables_of(result) == [{}] * 3 and result.about["format_version"] == 2
-    assert_indexed(path, [0, 0, 0, 1, 1, 2], ranks=0)
+    assert_read_again(path, [0, 0, 0, 1, 1, 2], ranks=0)
     for bad in (-1, 0.5, np.nan):
         with pytest.raises(fp.InputError, match=r"/step .* whole numbers from 0"):
             fp.read_shots(write_frames(path, scored[0][:2], step=[0, bad]))

@@ -11,7 +11,7 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.shot import Shot
 from ..files.hdf5 import reading
-from .source import EventIndex, Ranks, Request, Source, Wanted
+from .source import Ranks, Request, Source, Wanted
 
 BEAM_VALUES = ("fs_per_px", "mev_per_px", "charge_pc")
 MIN_SIDE_PX, MAX_SIDE_PX = 16, 8192
@@ -47,10 +47,6 @@ class FrameFile(Source):
         self._make_whole("timestamp", -(2**63), 2**63, "below 2**63, such as nanoseconds")
         self._make_whole("step", 0, 2**31, "from 0")
         self.steps = {step: {} for step in np.unique(self._values["step"][: self.count]).tolist()}
-
-    def event_index(self) -> EventIndex:
-        timestamps, steps = (self._values[name][: self.count] for name in ("timestamp", "step"))
-        return EventIndex.in_order(timestamps, np.arange(len(steps)), steps)
 
     def shots(self, wanted: Wanted | None = None) -> Iterator[Shot]:
         count = self.count or 0

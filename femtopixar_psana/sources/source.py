@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -50,18 +50,6 @@ class Request:
     live: bool = False
 
 
-class EventIndex(NamedTuple):
-    """Each event's `Shot.serial` and `Shot.step`, as int64 arrays (events) in order of time."""
-
-    serials: np.ndarray
-    steps: np.ndarray
-
-    @staticmethod
-    def in_order(timestamps: np.ndarray, serials: np.ndarray, steps: np.ndarray) -> EventIndex:
-        order = np.lexsort((serials, timestamps))
-        return EventIndex(serials[order], steps[order])
-
-
 def plain_variable(value: Any) -> Any:
     """A scan variable as JSON can hold it."""
     value = np.asarray(value)
@@ -89,10 +77,6 @@ class Source(ABC):
     @abstractmethod
     def shots(self, wanted: Wanted | None = None) -> Iterator[Shot]:
         """This rank's share. Every rank must run it to its end. Unless `live`, each call starts over."""
-
-    @abstractmethod
-    def event_index(self) -> EventIndex | None:
-        """Collective, and the same on every rank. It reads no frame, and is None where it would have to."""
 
     def next_run(self) -> bool:
         """Wait for shared memory's next run, which `shots` then gives. False if there can be none."""
@@ -144,15 +128,6 @@ class Series(Source):
     def shots(self, wanted: Wanted | None = None) -> Iterator[Shot]:
         for number, part in enumerate(self._parts):
             yield from _marked(part, number << RUN_BITS, self._first_steps[number], wanted)
-
-    def event_index(self) -> EventIndex | None:
-        serials, steps = [], []
-        for number, part in enumerate(self._parts):
-            if (index := part.event_index()) is None:
-                return None
-            serials.append(index.serials ^ number << RUN_BITS)
-            steps.append(index.steps + self._first_steps[number])
-        return EventIndex(np.concatenate(serials), np.concatenate(steps))
 
     def facility_dark(self) -> Dark | None:
         return self._parts[0].facility_dark()

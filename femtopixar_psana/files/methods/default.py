@@ -29,6 +29,7 @@ PRIOR = {
     "response": Field("what each uJ adds, likewise", PER_UJ, ("P", 3, "T")),
     "reshaping": Field("its change with the logarithm of the pulse's strength", PER_UJ, ("P", 3, "T")),
     "response_modes": Field("1 sigma of each way in which it varies", PER_UJ, ("P", "M", 3, "T")),
+    "scale_covariance": Field("of the relative errors of the pulses' scales", shape=("P", "P")),
     "s2_exponent": Field("by which equation S2 grows faster than the power"),
     "slot_fs": Field("mean time of each slot", "fs", ("P",)),
     "slot_covariance": Field("of the slots' times", "fs^2", ("P", "P")),

@@ -47,6 +47,7 @@ def _profiles(prior: Values, lag_fs: np.ndarray) -> Values:
         "imprint_modes": 0 * response[:, None],
         "response": response,
         "reshaping": 0 * response,
+        "scale_covariance": 0 * prior["time_covariance"],
         "s2_exponent": prior["heat_bend"],
         "response_modes": np.array(modes),
         "slot_fs": prior["time_fs"],

@@ -93,6 +93,7 @@ def _gaussian(
         ),
         reshaping=none,
         response_modes=none[:, None],
+        scale_covariance=0 * each.diag(),
         s2_exponent=earlier.s2_exponent if earlier else 0.0,
         slot_fs=(first + last) / 2 * each,
         slot_covariance=(last - first) ** 2 * each.diag(),

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..common.curves import gaussian
 from ..common.template import CURRENT, LOSS, SPREAD
 
 MEAN_OF_PEAK = sqrt(0.5)  # a Gaussian's mean height, weighed by itself
+TAPER = 2.0  # in pulse widths: of the Gaussian under which a profile's moments are taken
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,7 @@ class PulsePrior:
     response: Tensor  # what each uJ adds; its LOSS sums to 1 uJ
     reshaping: Tensor  # how its shape changes with `log_strength`; it carries no energy
     response_modes: Tensor  # 1 sigma of each way in which it varies; they carry no energy
+    scale_covariance: Tensor  # (P, P): what calibration leaves open of the energies' scales, as shares
     s2_exponent: float  # by which equation S2 grows faster than the power; see `strength`
     slot_fs: Tensor  # (P): the mean time of each slot
     slot_covariance: Tensor  # (P, P)
@@ -63,7 +66,10 @@ class PulsePrior:
     @property
     def shear_fs_per_mev(self) -> Tensor:
         """(P): how much earlier electrons arrive for the energy that they lose, by the charge that moves."""
-        return -(self.response[:, CURRENT] * (self.lag_fs - self.centroid_fs[:, None])).sum(1) * self.step_fs
+        # Tapered, as the wings hold what merely goes along with strong pulses, such as compression.
+        x = (self.lag_fs - self.centroid_fs[:, None]) / (TAPER * self.sigma_fs[:, None])
+        moved = (self.response[:, CURRENT] * x * gaussian(x)).sum(1) * TAPER * self.sigma_fs
+        return -moved / (self.response[:, LOSS] * (1 - x**2) * gaussian(x)).sum(1)
 
     def log_strength(self, energy_uj: Tensor) -> Tensor:
         """The logarithm of `strength` within pulses of these energies."""

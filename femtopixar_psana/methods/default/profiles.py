@@ -12,8 +12,11 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
+from ...core.tensors import select
 from ..common.curves import ROOT_TWO_PI, gaussian, unit_pulse
 from ..common.template import CURRENT, LOSS, SPREAD
+from .fit import Fit
+from .linear import solve_factored
 from .modes import in_channel, response_to, slope, without_energy
 from .posterior import Inference, Posterior
 from .prior import PulsePrior, shifted
@@ -23,6 +26,7 @@ SHAPE_SCATTER, CHANNEL_SCATTER, S2_SHAPE_SCATTER = 0.2, 0.15, 0.3
 EXPONENT_SCATTER, MOST_EXPONENT = 0.3, 0.8
 IMPRINT_SCATTER = 2.0  # of the deviations' rms
 RESPONSE_REACH, IMPRINT_REACH = 2.0, 2.5  # in pulse widths
+SHEAR_REACH = 4.0  # in the shifts by which shear moves a pulse's loss
 GAP_SHARE = 0.25
 ALIKE = 0.9  # the correlation between the reshapings of different pulses
 HESSIAN_SHOTS = 48
@@ -78,10 +82,11 @@ def updated_profiles(
     centre = designs[-1].mean() * (imprint_rms is not None)
     score = torch.stack([design.score(centre) for design in designs]).sum(0)
     hessians, of_means = zip(*(design.hessians(centre) for design in designs))
-    hessian, start = torch.stack(hessians).sum(0) / DAMPING, (now * ~gain).flatten()
-    new = torch.linalg.solve(
-        covariance @ hessian + torch.eye(len(score)), covariance @ (score + hessian @ start)
-    )
+    hessian, start, one = torch.stack(hessians).sum(0), (now * ~gain).flatten(), torch.eye(len(score))
+    damped = hessian / DAMPING
+    new = torch.linalg.solve(covariance @ damped + one, covariance @ (score + damped @ start))
+    of_scales = designs[0].scale_changes(centre) * ~gain.repeat(prior.pulses)
+    scale_covariance = of_scales @ torch.linalg.solve(covariance @ hessian + one, covariance @ of_scales.T)
 
     of_response, of_strength, of_imprint = new.view_as(now).split(counts.tolist(), dim=1)
     response = response + torch.tensordot(of_response, bases[0], dims=1)
@@ -89,6 +94,7 @@ def updated_profiles(
         prior,
         response=response / (response[:, LOSS].sum(1) * prior.step_fs)[:, None, None],
         reshaping=torch.tensordot(of_strength[:, 1:], bases[1][1:], dims=1),
+        scale_covariance=scale_covariance,
         s2_exponent=float((EXPONENT_SCATTER * of_strength[0, 0]).clamp(-MOST_EXPONENT, MOST_EXPONENT)),
     )
     if imprint_rms is None:
@@ -112,6 +118,12 @@ class _Design:
             [energy_uj, energy_uj * prior.log_strength(energy_uj), 1 + 0 * energy_uj], dim=2
         )
         self.weights = weights.repeat_interleave(counts, dim=2)
+        # Strong pulses weigh most, and a sample without them would let the steps overshoot.
+        leverage = 1 + (energy_uj / prior.typical_uj).pow(4).sum(1)
+        leverage, order = (leverage / leverage.sum()).sort()
+        drawn = torch.searchsorted(leverage.cumsum(0), (torch.arange(HESSIAN_SHOTS) + 0.5) / HESSIAN_SHOTS)
+        self.rows, self.root_weight = order[drawn], (HESSIAN_SHOTS * leverage[drawn]).rsqrt()[:, None, None]
+        self.sample = (white[self.place[self.rows]] * self.weights[self.rows, ..., None]).flatten(1, 2)
 
     def mean(self) -> Tensor:
         """(P basis, 3 bins)."""
@@ -131,27 +143,29 @@ class _Design:
 
     def hessians(self, centre: Tensor) -> tuple[Tensor, Tensor]:
         """Of the profiles for all shots, and of the mean for one."""
-        group, inference, posterior = self.group, self.group.inference, self.group.posterior
-        # Strong pulses weigh most, and a sample without them would let the steps overshoot.
-        leverage = 1 + (posterior.energy_uj / inference.fit.prior.typical_uj).pow(4).sum(1)
-        leverage, order = (leverage / leverage.sum()).sort()
-        drawn = torch.searchsorted(leverage.cumsum(0), (torch.arange(HESSIAN_SHOTS) + 0.5) / HESSIAN_SHOTS)
-        rows, root_weight = order[drawn], (HESSIAN_SHOTS * leverage[drawn]).rsqrt()[:, None, None]
-        fit = inference.fit(
-            posterior.deviations[rows] - inference.reference.mean,
-            torch.searchsorted(inference.search.bins, posterior.slot[rows]),
-            posterior.energy_uj[rows],
-            None if group.total_uj is None else group.total_uj[rows],
-        )
+        total_uj, root_weight = self.group.total_uj, self.root_weight
+        fit = self._fit(None if total_uj is None else total_uj[self.rows])
         absorbing = solve_triangular(fit.root, fit.design, upper=False)
-        design = (self.white[self.place[rows]] * self.weights[rows, ..., None]).flatten(1, 2) - centre
-        design = design * root_weight
+        design = (self.sample - centre) * root_weight
         absorbed, flat = (absorbing @ design.mT).flatten(0, 1), design.transpose(0, 1).flatten(1)
         absorbing = (absorbing * root_weight).flatten(0, 1) / root_weight.norm()
         return (
             flat @ flat.T - absorbed.T @ absorbed,
             torch.eye(absorbing.shape[1]) - DAMPING * absorbing.T @ absorbing,
         )
+
+    def scale_changes(self, centre: Tensor) -> Tensor:
+        """(P, P basis): the share of each pulse's energy that a basis function would add to it."""
+        fit = self._fit(None)
+        filters = solve_factored(fit.root, fit.design)[:, :: fit.scales.shape[2]] * fit.scales[..., :1]
+        energy_uj = fit.energy_uj[..., None] * self.root_weight
+        changes_uj = filters @ (self.sample - centre).mT * self.root_weight
+        return (energy_uj * changes_uj).sum(0) / energy_uj.square().sum(0)
+
+    def _fit(self, total_uj: Tensor | None) -> Fit:
+        inference, sampled = self.group.inference, select(self.group.posterior, self.rows)
+        place = torch.searchsorted(inference.search.bins, sampled.slot)
+        return inference.fit(sampled.deviations - inference.reference.mean, place, sampled.energy_uj, total_uj)
 
 
 def _bases(
@@ -169,8 +183,9 @@ def _bases(
     # A response that reached the next pulse could trade energy with it, and no shot would tell.
     gap_fs = min(prior.slot_fs.diff().tolist(), default=inf)
     reach_fs = min(RESPONSE_REACH * sigma_fs, max(GAP_SHARE * gap_fs, sigma_fs))
-    reach_fs += RESPONSE_REACH * float((shear * s2_scale).abs())  # about as far as shear moves the loss
-    shapes = _smooth_functions(prior, reach_fs) / (ROOT_TWO_PI * sigma_fs)
+    # Only shear gives one channel a tail that the others lack. Free tails would leave the scale open.
+    smeared_fs = sigma_fs + SHEAR_REACH * float((shear * s2_scale).abs())
+    shapes, lone = (_smooth_functions(prior, each) / (ROOT_TWO_PI * sigma_fs) for each in (reach_fs, smeared_fs))
     scales = torch.stack([in_channel(SPREAD, pulse[LOSS]), in_channel(CURRENT, shift[LOSS])]) * sizes[:, None]
     changes = S2_SHAPE_SCATTER * torch.stack([shift, widening])
     apart = [in_channel(channel, changes[:, channel]) for channel in (CURRENT, SPREAD)]
@@ -181,7 +196,7 @@ def _bases(
     response = [
         SHAPE_SCATTER * response_to(shapes[None], s2_scale, shear, step_fs)[0],
         physical,
-        CHANNEL_SCATTER * _in_each_channel(shapes, sizes),
+        CHANNEL_SCATTER * _in_each_channel(lone, sizes),
     ]
     return (
         torch.cat([SHAPE_SCATTER * pulse[None], without_energy(torch.cat(response), pulse, step_fs)]),

@@ -12,9 +12,9 @@ from ..common.curves import FWHM_PER_SIGMA, gaussian, unit_pulse
 from ..common.template import CURRENT, LOSS, S2_EXPONENT, SPREAD
 from .estimator import Estimate, Estimator
 from .modes import slope
-from .prior import on_axis
+from .prior import TAPER, on_axis
 
-IMAGING_ERROR = 0.03  # of a pulse's energy: for modes that are not fitted, and tails too faint to be seen
+IMAGING_ERROR = 0.02  # of a pulse's energy: for modes that are not fitted, and tails too faint to be seen
 SHEAR_ERROR = 0.3  # of each correction for shear, which is to first order
 UNKNOWN_ERRORS = 0.07, 1.0  # those two, where no lasing run has shown the pulses
 SHAPE_ERROR = 0.04  # in pulse widths: what the modes leave open of a strong pulse's time and width
@@ -42,7 +42,7 @@ def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty)
 
     lag_fs, sigma_fs = estimator.lag_fs - estimator.centroid_fs[:, None], estimator.sigma_fs
     # Noise in the wings would rule plain moments. The factors restore a Gaussian's shift and widening.
-    taper = gaussian(lag_fs / (2 * sigma_fs[:, None]))
+    taper = gaussian(lag_fs / (TAPER * sigma_fs[:, None]))
     weights = torch.stack([1.4 * lag_fs * taper, 2 * lag_fs**2 * taper], dim=2) * step_fs
     of_response = profiles[:, :1] @ weights
     weights = weights - of_response * step_fs
@@ -59,6 +59,7 @@ def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty)
     sheared = of_shear * torch.hypot(gain - 1, moved_fs / (2 * FWHM_PER_SIGMA * sigma_fs))
     own_variance = (relative**2 + sheared**2) * energy_uj**2 + estimate.unexplained_uj**2
     covariance = of_energy @ of_energy.mT + uncertainty.zero_covariance
+    covariance = covariance + energy_uj[..., None] * estimator.prior.scale_covariance * energy_uj[:, None]
     covariance = covariance + torch.diag_embed(own_variance + estimate.placement.energy_variance)
     least_fs = SHAPE_ERROR * sigma_fs
     time_variance = errors[..., 0] ** 2 + estimate.placement.time_variance + (of_shear * moved_fs) ** 2

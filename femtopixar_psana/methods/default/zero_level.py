@@ -1,8 +1,8 @@
 """What the gas monitor tells a lasing run that its images cannot: equation 9 of docs/method.md.
 
-Its noise is its own, so it tells which of S1 and S2 scatters when the two disagree. Without lasing-off shots,
-a fixed dip under a pulse looks like energy, and so does noise of a pulse's shape: the line of the total energy
-against the monitor measures both. Its slope is left free, so the monitor sets no scale.
+Its noise is its own, so it tells which of S1 and S2 scatters when the two disagree. Without lasing-off
+shots, a fixed dip under a pulse looks like energy, and so does noise of a pulse's shape: the line of the
+total energy against the monitor measures both. Its slope is left free, so the monitor sets no scale.
 """
 
 from __future__ import annotations

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import glob
-from array import array
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ...core.errors import InputError
 from ...core.shot import Shot
@@ -18,7 +14,7 @@ from ...imaging.dark import Dark
 from ..address import RunAddress, SharedMemory
 from ..datagrams import XTC1, ends_with, walk
 from ..events import EventReader
-from ..source import EventIndex, Ranks, Request, Source, Wanted
+from ..source import Ranks, Request, Source, Wanted
 from .daq import CAMERA, Psana1Daq, has_psana1, import_psana1
 
 
@@ -30,7 +26,7 @@ def is_psana1(address: RunAddress | SharedMemory | Path) -> bool:
 
 class Psana1Source(Source):
     psana1 = True
-    _begun = _indexed = False
+    _begun = False
 
     def __init__(
         self, name: str, address: RunAddress | SharedMemory | Path, world: Ranks, request: Request
@@ -39,8 +35,8 @@ class Psana1Source(Source):
         if isinstance(address, RunAddress):
             self.runs, runs = address.runs, ",".join(map(str, address.runs))
             self.files, self.fault = world.from_root(lambda: _survey(address, request))
-            self._indexed = any(path.name.endswith(".smd.xtc") for path in self.files)
-            words = f"exp={address.experiment}:run={runs}:dir={address.folder}" + ":smd" * self._indexed
+            indexed = any(path.name.endswith(".smd.xtc") for path in self.files)
+            words = f"exp={address.experiment}:run={runs}:dir={address.folder}" + ":smd" * indexed
         elif isinstance(address, Path):
             self.files, words = [address], str(address)
         else:
@@ -57,20 +53,6 @@ class Psana1Source(Source):
             self.fault = self.fault or f"{self.name} is damaged"
             if (stop := f"; psana1 stopped near event {self._walked} ({error})") not in self.fault:
                 self.fault += stop
-
-    def event_index(self) -> EventIndex | None:
-        if not self._indexed:
-            return None
-        index, self.steps = self._world.from_root(lambda: (self._walk_index(), self.steps))
-        return index
-
-    def _walk_index(self) -> EventIndex:
-        """Through psana1, since it drops some events of the index files. It fetches a frame only if asked."""
-        values = array("q")
-        with suppress(RuntimeError):  # `shots` ends there too, and reports it
-            for serial, event in islice(self._events(), self._request.max_shots):
-                values.extend((self._timestamp(event), serial, self._daq.step()))
-        return EventIndex.in_order(*np.array(values, np.int64).reshape(-1, 3).T)
 
     def _events(self) -> Iterator[tuple[int, Any]]:
         """Every event with its serial, from the start."""

@@ -36,7 +36,6 @@ class RunFiles:
     later_fault: str | None = None
     recent_from: int = 0
     largest_index_datagram: int = 0  # in bytes, where known
-    timestamps: np.ndarray | None = None  # of the `count` events, ascending
     step_headers: Mapping[Path, Sequence[Header]] = field(default_factory=dict)  # each stream's BeginSteps
 
 
@@ -117,12 +116,9 @@ def _sound_part(
         raise InputError(
             f"{fault}; restore the file" + f", or read those with --max-shots {count}" * bool(count)
         )
-    timestamps = events.repeat(copies)[:count].astype(np.int64)
-    last = int(timestamps.max(initial=0))
+    last = int(events.repeat(copies)[:count].max(initial=0))
     steps = {found.path: [step for step in found.steps if step.timestamp <= last] for found in walks}
-    return RunFiles(
-        streams, files, count, repeated, fault, later_fault, timestamps=timestamps, step_headers=steps
-    )
+    return RunFiles(streams, files, count, repeated, fault, later_fault, step_headers=steps)
 
 
 def _why_missing(address: RunAddress, stem: str, being_written: bool) -> str:

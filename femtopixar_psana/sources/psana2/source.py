@@ -5,12 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ...core.errors import InputError
 from ...core.shot import Shot
@@ -28,7 +25,7 @@ from ..compat import (
 )
 from ..events import EventReader
 from ..layout import wanted_detectors
-from ..source import EventIndex, Ranks, Request, Source, Wanted
+from ..source import Ranks, Request, Source, Wanted
 from .daq import Psana2Daq
 from .run_files import RunFiles, survey_file, survey_run
 from .scan import stored_variables, variables_by_step
@@ -45,7 +42,6 @@ class Psana2Source(Source):
     _run: Any
     _reader: EventReader
     _begun = False
-    _timestamps: np.ndarray | None = None  # the root's alone, until they are asked for
 
     def __init__(
         self, name: str, address: RunAddress | SharedMemory | Path, world: Ranks, request: Request
@@ -77,13 +73,6 @@ class Psana2Source(Source):
         if self.live:
             self.steps = variables_by_step(steps_so_far(self._run))
 
-    def event_index(self) -> EventIndex | None:
-        timestamps = self._world.from_root(lambda: self._timestamps)
-        if timestamps is None:
-            return None
-        starts = [step.timestamp for step in max(self._survey.step_headers.values(), key=len)]
-        return EventIndex(timestamps, np.array(starts[1:], np.int64).searchsorted(timestamps, side="right"))
-
     def _indexed_shots(self) -> Iterator[Shot]:
         limit = self._request.max_shots if self.live else None
         with (
@@ -114,11 +103,8 @@ class Psana2Source(Source):
         if isinstance(self._address, SharedMemory):
             return RunFiles([], [], None)
         if isinstance(self._address, RunAddress):
-            survey = survey_run(self._address, self._request, self._wanted_streams)
-        else:
-            survey = survey_file(self._address, self._request)
-        self._timestamps = survey.timestamps
-        return replace(survey, timestamps=None)
+            return survey_run(self._address, self._request, self._wanted_streams)
+        return survey_file(self._address, self._request)
 
     def _open(self, wanted: Wanted | None) -> None:
         address = self._address
