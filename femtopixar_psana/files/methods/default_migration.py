@@ -11,7 +11,7 @@ import numpy as np
 from ..schema import Values
 
 LENGTHS = np.array([1.0, 0.4, 0.15, 1e-3])  # of the process, in pulse widths
-ENVELOPE, PEDESTAL_SHARE = 1.25, 0.3
+ENVELOPE, PEDESTAL_SHARE = 1.6, 0.3
 TAPS = np.arange(-4, 4.1, 0.5)
 COMPONENTS = 16  # kept of the process in each of its three parts
 

@@ -165,7 +165,9 @@ class _Design:
     def _fit(self, total_uj: Tensor | None) -> Fit:
         inference, sampled = self.group.inference, select(self.group.posterior, self.rows)
         place = torch.searchsorted(inference.search.bins, sampled.slot)
-        return inference.fit(sampled.deviations - inference.reference.mean, place, sampled.energy_uj, total_uj)
+        return inference.fit(
+            sampled.deviations - inference.reference.mean, place, sampled.energy_uj, total_uj
+        )
 
 
 def _bases(
@@ -185,7 +187,9 @@ def _bases(
     reach_fs = min(RESPONSE_REACH * sigma_fs, max(GAP_SHARE * gap_fs, sigma_fs))
     # Only shear gives one channel a tail that the others lack. Free tails would leave the scale open.
     smeared_fs = sigma_fs + SHEAR_REACH * float((shear * s2_scale).abs())
-    shapes, lone = (_smooth_functions(prior, each) / (ROOT_TWO_PI * sigma_fs) for each in (reach_fs, smeared_fs))
+    shapes, lone = (
+        _smooth_functions(prior, each) / (ROOT_TWO_PI * sigma_fs) for each in (reach_fs, smeared_fs)
+    )
     scales = torch.stack([in_channel(SPREAD, pulse[LOSS]), in_channel(CURRENT, shift[LOSS])]) * sizes[:, None]
     changes = S2_SHAPE_SCATTER * torch.stack([shift, widening])
     apart = [in_channel(channel, changes[:, channel]) for channel in (CURRENT, SPREAD)]
