@@ -19,14 +19,14 @@ from .common.interface import Model
 from .common.sample import Sample
 from .common.selection import LasingOff, choose_lasing_off
 from .common.settings import TrainSettings
-from .default import adaptation
+from .default import adaptation, calibration, candidates
 from .default.model import FastModel
 from .default.screening import mask_layout, pulse_scores
 from .default.training import train_fast, train_on_lasing
 from .paper.training import train_paper
 
-CannotAdapt = adaptation.CannotAdapt
-FEWEST_TO_ADAPT, MOST_TO_ADAPT = adaptation.FEWEST_SHOTS, adaptation.MOST_SHOTS
+CannotAdapt = candidates.CannotAdapt
+FEWEST_TO_ADAPT, MOST_TO_ADAPT = calibration.FEWEST_READINGS, candidates.MOST_SHOTS
 _TRAINERS: dict[str, Callable[[LasingOff, Sample | None, TrainSettings, Job], Model]] = {
     "paper": train_paper,
     "classical": train_classical,

@@ -63,11 +63,11 @@ class Run:
     off: Tensor | None = None
     gem_uj: Tensor | None = None
 
-    @staticmethod
-    def of(lasing: Tensor, gem_uj: Tensor, off: Tensor | None = None) -> Run:
-        """With the shots that have a reading if there are enough, or else with no readings."""
-        read = gem_uj.isfinite()
-        return Run(lasing[read], off, gem_uj[read]) if read.sum() >= FEWEST_READINGS else Run(lasing, off)
+
+def with_readings(shots: Tensor, gem_uj: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The shots (shots, ...) that have a reading, and those readings. With too few: all shots, and None."""
+    read = gem_uj.isfinite()
+    return (shots[read], gem_uj[read]) if read.sum() >= FEWEST_READINGS else (shots, None)
 
 
 def calibrate(

@@ -19,8 +19,8 @@ from ..common.settings import FAST_ROUNDS, TrainSettings
 from ..common.summary import fit_summary_range
 from ..common.template import fit_template
 from ..common.training_loop import run_training
-from .adaptation import FEWEST_SHOTS, from_lasing_alone
-from .calibration import ROUNDS, Calibration, Free, Run, calibrate
+from .calibration import FEWEST_READINGS, ROUNDS, Calibration, Free, Run, calibrate, with_readings
+from .candidates import from_lasing_alone
 from .carry_over import carried_covariance, carried_weights
 from .covariance import fit_reference
 from .finishing import estimated, finish_model
@@ -52,7 +52,8 @@ def train_fast(
     run = None
     if lasing is not None:
         shots, on = choose_lasing(lasing, template, summary_range)
-        run = Run.of(on, on.new_tensor([shot.gem_uj for shot in shots]), training[:MOST_CALIBRATION_SHOTS])
+        on, gem_uj = with_readings(on, on.new_tensor([shot.gem_uj for shot in shots]))
+        run = Run(on, training[:MOST_CALIBRATION_SHOTS], gem_uj)
 
     def linear_model() -> dict:
         earlier = carried_covariance(start, off.time_fs) if start else None
@@ -102,7 +103,7 @@ def train_fast(
 def train_on_lasing(lasing: Sample, settings: TrainSettings, job: Job) -> FastModel:
     """With no lasing-off shots. The network stays untrained, as it would learn what the pulses leave."""
     shots = [shot for shot in lasing.shots if isfinite(shot.gem_uj)]
-    least = max(settings.min_shots, FEWEST_SHOTS)
+    least = max(settings.min_shots, FEWEST_READINGS)
     if len(shots) < least:
         raise InputError(
             f"without a lasing-off run, training needs {least} usable lasing shots with a gas monitor's "
@@ -115,5 +116,6 @@ def train_on_lasing(lasing: Sample, settings: TrainSettings, job: Job) -> FastMo
         choose_time_axis([s.slices for s in shots], settings.step_fs, settings.axis_fs)
     )
     gem_uj, info = time_fs.new_tensor([shot.gem_uj for shot in shots]), {"left_out": dict(lasing.left_out)}
-    model = from_lasing_alone(moments_of(shots, time_fs), time_fs, gem_uj, settings, info, job.progress)
+    moments = moments_of(shots, time_fs)
+    model = from_lasing_alone(moments, time_fs, gem_uj, settings, info, job.progress).accepted()
     return replace(model, info={name: value for name, value in model.info.items() if name != "adapted"})
