@@ -11,7 +11,6 @@ from textwrap import dedent
 
 import h5py
 import numpy as np
-import pytest
 
 import femtopixar_psana as fp
 from femtopixar_psana.cli.parser import build_parser
@@ -20,10 +19,6 @@ from femtopixar_psana.parallel.world import World
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 BEAMLINE = fp.Beamline()
-# Not strict, as rounding decides which shots are struck.
-JUMPS = pytest.mark.xfail(
-    raises=AssertionError, reason="an energy jumps by up to its error where its mask moves by a bin"
-)
 
 
 def shots_of(count, seed, lasing=True, **changes):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import BEAMLINE, JUMPS, assert_same_rows, errors_of, rms, shots_of
+from support import BEAMLINE, assert_same_rows, errors_of, rms, shots_of
 
 import femtopixar_psana as fp
 
@@ -86,19 +86,9 @@ def test_one_model_serves_a_changed_camera_streak_or_strength(model, change, rms
     assert rms(errors_of(fp.analyze(shots, model), energy_uj)) < rms_uj
 
 
-@pytest.fixture(scope="module")
-def changes_by_cutting_uj(model, rows, scored):
+def test_a_smaller_camera_region_uses_its_part_of_the_dark(model, rows, scored):
     cut = [replace(shot, image=shot.image[32:230, 16:280], origin_px=(32, 16)) for shot in scored[0][:64]]
-    return np.abs(errors_of(fp.analyze(cut, model), rows["pulse_energy_uj"][:64]))
-
-
-def test_a_smaller_camera_region_uses_its_part_of_the_dark(changes_by_cutting_uj):
-    assert np.quantile(changes_by_cutting_uj, 0.9) < 0.3
-
-
-@JUMPS
-def test_a_smaller_camera_region_makes_no_energy_jump(changes_by_cutting_uj):
-    assert rms(changes_by_cutting_uj) < 0.3
+    assert rms(errors_of(fp.analyze(cut, model), rows["pulse_energy_uj"][:64])) < 0.3
 
 
 def test_error_bars_widen_with_a_shots_own_noise(model, rows):

@@ -19,8 +19,7 @@ def test_energies_do_not_change_under_mirroring_shifting_and_gain(seed, model, s
         scales = {"mev_per_px": up * shot.mev_per_px, "fs_per_px": right * shot.fs_per_px}
         changed.append(replace(shot, image=image, dark_subtracted=True, **scales))
     moved_uj = np.abs(errors_of(fp.analyze(changed, model), rows["pulse_energy_uj"][chosen]))
-    # Where a mask tips over to the next bin, the energy jumps; see `JUMPS`.
-    assert (moved_uj > 0.5).any(1).sum() <= 1 and (moved_uj < 1.5 * rows["pulse_energy_err_uj"][chosen]).all()
+    assert moved_uj.max() < 0.5
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -10,7 +10,9 @@ from femtopixar_psana.core.status import Status
 from femtopixar_psana.methods.common.masks import mask_bins
 from femtopixar_psana.methods.common.sample import collect, moments_of
 from femtopixar_psana.methods.default.estimator import Estimator
+from femtopixar_psana.methods.default.fit import SLOT_ERROR
 from femtopixar_psana.methods.default.linear import Filler, FillTable
+from femtopixar_psana.methods.default.modes import slope
 from femtopixar_psana.methods.default.posterior import Posterior
 from femtopixar_psana.methods.default.prior import on_axis, shifted
 from femtopixar_psana.methods.default.readout import read_out
@@ -125,10 +127,14 @@ def test_the_fit_equals_dense_generalised_least_squares(model, estimator, deviat
     fitter, residual = estimator.fit, deviations[3:4] - estimator.mean
     placement = estimator.search(residual)
     fit, slot = fitter(residual, placement.place, placement.energy_uj), fitter.bins[placement.place]
-    profiles = torch.stack([shifted(own, at[None])[0] for own, at in zip(fitter.profiles, slot[0])]).flatten(
-        2
+    profiles = torch.stack([shifted(own, at[None])[0] for own, at in zip(fitter.profiles, slot[0])])
+    profiles = profiles * fit.scales[0, ..., None, None]
+    moved = SLOT_ERROR * model.prior.sigma_fs[:, None, None] * slope(model.prior.imprint, model.prior.step_fs)
+    profiles[:, 1] += on_axis(moved[None], slot)[0]
+    response, modes = (
+        profiles[:, 0].flatten(1) / fit.scales[0, :, :1],
+        profiles[:, 1:].flatten(0, 1).flatten(1),
     )
-    response, modes = profiles[:, 0], (profiles * fit.scales[0, ..., None])[:, 1:].flatten(0, 1)
     precision = torch.linalg.inv(torch.linalg.inv(model.inpainter.reference.precision) + modes.T @ modes)
     linear = (residual - on_axis(fit.excess + model.prior.imprint, slot).sum(1)).flatten()
     covariance = torch.linalg.inv(response @ precision @ response.T)

@@ -9,7 +9,10 @@ from tracked import draw_linac, track
 
 import femtopixar_psana as fp
 from femtopixar_psana.methods.common import training_loop as rounds
+from femtopixar_psana.methods.common.sample import collect, moments_of
 from femtopixar_psana.methods.default import self_supervision
+from femtopixar_psana.methods.default.posterior import Inference
+from femtopixar_psana.methods.default.profiles import Group, updated_profiles
 from femtopixar_psana.simulation.setups import SETUPS
 
 QUICK = fp.TrainSettings(max_rounds=0)
@@ -170,10 +173,18 @@ def test_shear_and_the_bend_of_s2_are_learned_so_that_weak_and_strong_pulses_are
     assert model.prior.shear_fs_per_mev.numpy() == pytest.approx(0, abs=0.1 * change["shear_fs_per_mev"])
     weak = energy_uj[good] < np.median(energy_uj)
     assert abs(error[weak].mean()) < 1.8 and abs(error[~weak].mean()) < 1.8
-    covered = np.mean(np.abs(error) < rows["pulse_energy_err_uj"][good])
-    assert covered > 0.62
-    if covered >= 0.8:
-        pytest.xfail("the allowance for shear makes the error bars too wide")
+    assert 0.62 < np.mean(np.abs(error) < rows["pulse_energy_err_uj"][good]) < 0.8
+
+
+def test_one_wild_shot_does_not_rule_the_response(model, lasing_shots):
+    deviations = model.template.deviations(moments_of(collect(lasing_shots, model.dark).shots, model.time_fs))
+    inference, wild = Inference(model.prior, model.inpainter.reference), deviations.clone()
+    wild[0] = model.inpainter.reference.mean + 30 * (wild[0] - model.inpainter.reference.mean)
+    usual, disturbed = (
+        updated_profiles([Group(inference, inference(each, draw=False))], model.prior.imprint, None)[0]
+        for each in (deviations, wild)
+    )
+    assert disturbed.sigma_fs.numpy() == pytest.approx(usual.sigma_fs.numpy(), rel=0.03)
 
 
 @pytest.fixture(scope="module")
@@ -188,13 +199,7 @@ def short_run_errors_uj(dark, model):
 
 
 @pytest.mark.slow
-def test_a_short_run_gains_from_an_earlier_model(short_run_errors_uj):
-    assert short_run_errors_uj[1] < short_run_errors_uj[0]
-
-
-@pytest.mark.slow
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="the imprints are not carried over")
-def test_it_gains_a_fifth(short_run_errors_uj):
+def test_a_short_run_gains_a_fifth_from_an_earlier_model(short_run_errors_uj):
     assert short_run_errors_uj[1] < 0.8 * short_run_errors_uj[0]
 
 

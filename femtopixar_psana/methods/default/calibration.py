@@ -180,8 +180,7 @@ def _scatter(state: Calibration, lasing: Posterior) -> Tensor:
 
 def _usual(posterior: Posterior) -> Tensor:
     """Which shots lie near the median in their slots' times and in their misfit."""
-    misfit = posterior.residual.square().sum(1) + posterior.modes.square().sum((1, 2))
-    values = torch.cat([posterior.slot, misfit.log()[:, None]], dim=1).nan_to_num(torch.inf)
+    values = torch.cat([posterior.slot, posterior.misfit.log()[:, None]], dim=1).nan_to_num(torch.inf)
     apart = (values - values.median(0).values).abs()
     return (apart <= OUTLIER_SIGMAS * 1.48 * apart.median(0).values + 1).all(1)
 

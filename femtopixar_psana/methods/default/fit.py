@@ -54,7 +54,9 @@ class PulseFit:
         self.prior, self.whitening, self.lasing = prior, reference.whitening, lasing
         usual = (reference.template.time_fs - prior.slot_fs[:, None]).abs().argmin(1)
         rotation, ratios = principal_modes(prior.response_modes, self.whitening, usual)
-        rotation = rotation[:, : int((ratios * prior.typical_uj**2 * lasing > FAINTEST_MODE).sum(1).max())]
+        # Pulses that were not learned may be far stronger than the guess, and then every mode shows.
+        shows = ratios * prior.typical_uj**2 * lasing > FAINTEST_MODE * prior.learned
+        rotation = rotation[:, : int(shows.sum(1).max())]
         main = (rotation @ prior.response_modes.flatten(2)).unflatten(2, (3, len(prior.lag_fs)))
         # The first mode moves the whole slot, as the search knows only whole bins, and nothing of x(W).
         move_fs = SLOT_ERROR * prior.sigma_fs[:, None, None] * lasing

@@ -21,7 +21,7 @@ from .slot_hints import slot_times_fs
 
 MASK_PER_FWHM = 2.5
 GUESSED_MASK_PER_FWHM = 3.0  # a mask chosen by eye errs on the wide side
-TYPICAL_SIGMAS = 12.0  # a pulse's signal to noise, until one has been seen
+TYPICAL_SIGMAS = 8.0  # a pulse's signal to noise, until one has been seen
 HINT_SCATTER = 0.2  # of a mask
 SCAN_SHOTS, SCAN_WIDTHS = 48, 7
 

@@ -13,6 +13,7 @@ from .prior import PulsePrior
 from .reference import GaussianReference
 from .search import MaskSearch
 
+USUAL_MISFIT = 1.5  # of the median
 BATCH_SHOTS = 64
 
 
@@ -28,6 +29,16 @@ class Posterior:
     determined: Tensor  # (P, modes): the share of each mode's prior variance that the shot removes
     residual: Tensor  # (3 bins), whitened
     noise: Tensor  # the same for a draw from the posterior; the mean would shrink the noise on every round
+
+    @property
+    def misfit(self) -> Tensor:
+        """(shots): the chi-square."""
+        return self.residual.square().sum(1) + self.modes.square().sum((1, 2))
+
+    @property
+    def weight(self) -> Tensor:
+        """(shots): as under Student's t, so that one wild shot cannot rule a regression."""
+        return (USUAL_MISFIT * self.misfit.median() / self.misfit).clamp(max=1)
 
 
 class Inference:

@@ -99,7 +99,7 @@ def updated_profiles(
     )
     if imprint_rms is None:
         return prior, 0 * reference.mean
-    change = torch.linalg.solve(of_means[-1], groups[-1].posterior.residual.mean(0)) - (new - start) @ centre
+    change = torch.linalg.solve(of_means[-1], designs[-1].mean_residual) - (new - start) @ centre
     imprint = imprint_mean + torch.tensordot(of_imprint, bases[2], dims=1)
     return replace(prior, imprint=imprint), reference.unwhitened(change[None])[0]
 
@@ -118,23 +118,27 @@ class _Design:
             [energy_uj, energy_uj * prior.log_strength(energy_uj), 1 + 0 * energy_uj], dim=2
         )
         self.weights = weights.repeat_interleave(counts, dim=2)
+        self.weight = group.posterior.weight
+        self.residual = group.posterior.residual * self.weight[:, None]
+        self.mean_residual = self.residual.sum(0) / self.weight.sum()
         # Strong pulses weigh most, and a sample without them would let the steps overshoot.
-        leverage = 1 + (energy_uj / prior.typical_uj).pow(4).sum(1)
+        leverage = self.weight * (1 + (energy_uj / prior.typical_uj).pow(4).sum(1))
         leverage, order = (leverage / leverage.sum()).sort()
         drawn = torch.searchsorted(leverage.cumsum(0), (torch.arange(HESSIAN_SHOTS) + 0.5) / HESSIAN_SHOTS)
-        self.rows, self.root_weight = order[drawn], (HESSIAN_SHOTS * leverage[drawn]).rsqrt()[:, None, None]
+        self.rows = order[drawn]
+        self.root_weight = (self.weight[self.rows] / (HESSIAN_SHOTS * leverage[drawn])).sqrt()[:, None, None]
         self.sample = (white[self.place[self.rows]] * self.weights[self.rows, ..., None]).flatten(1, 2)
 
     def mean(self) -> Tensor:
         """(P basis, 3 bins)."""
         sums = [
-            torch.zeros_like(self.white[..., 0]).index_add(0, place, weights)
+            torch.zeros_like(self.white[..., 0]).index_add(0, place, weights * self.weight[:, None])
             for place, weights in zip(self.place.T, self.weights.unbind(1))
         ]
-        return torch.einsum("pgq,gqd->pqd", torch.stack(sums), self.white).flatten(0, 1) / len(self.place)
+        return torch.einsum("pgq,gqd->pqd", torch.stack(sums), self.white).flatten(0, 1) / self.weight.sum()
 
     def score(self, centre: Tensor) -> Tensor:
-        residual = self.group.posterior.residual
+        residual = self.residual
         own = residual.new_empty(self.weights.shape)
         for place in self.place.unique():
             shots, pulses = (self.place == place).nonzero(as_tuple=True)

@@ -18,8 +18,8 @@ from .reference import GaussianReference
 MAX_PLACEMENTS = 6000
 SEARCH_MODES = 3
 CHANCE_SIGMAS = 3.0
-# Without a lasing run the pulses' shape is a guess, and the evidence for a placement is taken as less sure.
-UNKNOWN_TEMPERATURE = 3.0
+# Without a lasing run the pulses' shape is a guess, so the errors give other placements more of a chance.
+UNKNOWN_TEMPERATURE = 2.0
 REACH_SIGMAS = 4.5
 HINT_SIGMAS = 3.5  # times that were not learned weigh no more than this, so a clear pulse is found anywhere
 UNKNOWN_GAP = 3.5  # in pulse widths; any closer, and a strong pulse of unknown shape would take two masks
@@ -99,11 +99,13 @@ class MaskSearch:
         log_odds = responses[:, :pulses].sum(1) + 0.5 * (amplitudes * free).sum(1)
         # No pulse gives energy back, so beyond chance a negative one speaks for no placement.
         negative = (self.size_uj * amplitudes[:, :pulses]).clamp(max=0).square() / self.noise_uj2
-        log_odds = (log_odds - 0.5 * (negative - CHANCE_SIGMAS**2).clamp(min=0).sum(1)) / self.temperature
-        log_odds = log_odds + (self.constant + self.log_prior)[:, None]
+        log_odds = log_odds - 0.5 * (negative - CHANCE_SIGMAS**2).clamp(min=0).sum(1)
         if given_fs is not None:
             log_odds = -1e6 * torch.cdist(self.times_fs, given_fs)
-        top, best = log_odds.max(0)
+        before = (self.constant + self.log_prior)[:, None]
+        best = (log_odds + before).argmax(0)
+        log_odds = log_odds / self.temperature + before
+        top = log_odds.amax(0)
         odds = (log_odds - top).clamp(min=-60).exp()
         chance = odds / odds.sum(0)
         if draw:
