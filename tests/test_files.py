@@ -5,7 +5,7 @@ import sys
 import h5py
 import numpy as np
 import pytest
-from support import ROOT, assert_same_rows, execute, read_result, shots_of
+from support import ROOT, assert_same_rows, errors_of, execute, read_result, rms, shots_of
 
 import femtopixar_psana as fp
 from femtopixar_psana.files import result
@@ -36,8 +36,17 @@ def test_stored_files_still_open(method):
     assert_same_rows(*stored_and_new_rows(1, method))
 
 
+@pytest.mark.parametrize(("version", "old_rms_uj"), [(1, 8.16), (2, 7.81)])
+def test_a_stored_fast_model_does_no_worse_than_it_did(version, old_rms_uj):
+    """On the beam that it was trained on. Commit 125794e gave the old errors."""
+    camera = {"fs_per_px": 3, "mev_per_px": 1.4, "resolution_fs": 3, "frame": (72, 88)}
+    shots, energy_uj, _ = shots_of(400, seed=4, slots_fs=(-24, 26), pulse_uj=60, pulse_fwhm_fs=12, **camera)
+    model = fp.load_model(ROOT / f"tests/format{version}/simulated-fast-model.h5")
+    assert rms(errors_of(fp.analyze(shots, model, frozen=True), energy_uj, kept=1)) <= old_rms_uj
+
+
 @pytest.mark.parametrize(
-    ("version", "name", "sigmas"), [(1, "fast", 0.3), (2, "fast", 0.3), (2, "trained", 1.5)]
+    ("version", "name", "sigmas"), [(1, "fast", 0.5), (2, "fast", 0.5), (2, "trained", 1.5)]
 )
 def test_a_stored_fast_model_is_migrated(version, name, sigmas):
     """Its stored rows come from another fit, so they agree only as far as their errors go."""

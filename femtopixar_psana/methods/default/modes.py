@@ -39,7 +39,7 @@ class Scatter(NamedTuple):
 
 # Where a lasing run starts from, and what must be allowed for without one. Chosen on simulated beams.
 USUAL = Scatter(shift=0.2, width=0.15, s2_scale=0.5, shear=0.1, spikes=0.15, s2_spikes=0.1, flow=0.03)
-UNKNOWN = Scatter(shift=0.2, width=0.2, s2_scale=1.5, shear=1.2, spikes=0.25, s2_spikes=0.3, flow=0.6)
+UNKNOWN = Scatter(shift=0.2, width=0.2, s2_scale=1.5, shear=1.2, spikes=0.4, s2_spikes=0.4, flow=0.6)
 USUAL_IMPRINT = 0.3, 0.1  # in the order of `imprint_modes`
 
 

@@ -62,7 +62,8 @@ def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty)
     covariance = covariance + energy_uj[..., None] * estimator.prior.scale_covariance * energy_uj[:, None]
     covariance = covariance + torch.diag_embed(own_variance + estimate.placement.energy_variance)
     least_fs = SHAPE_ERROR * sigma_fs
-    time_variance = errors[..., 0] ** 2 + estimate.placement.time_variance + (of_shear * moved_fs) ** 2
+    # The fit can move a slot too, so the placements beside it are in both variances.
+    time_variance = estimate.placement.time_variance.maximum(errors[..., 0] ** 2) + (of_shear * moved_fs) ** 2
 
     power_variance = ((factor.mT @ factor @ profiles) * profiles).sum(2)
     power_variance = power_variance + uncertainty.zero_covariance.diagonal()[:, None] * profiles[:, 0] ** 2
