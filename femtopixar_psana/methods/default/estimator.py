@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..common.masks import mask_bins
-from ..common.template import SPREAD
+from ..common.template import LOSS, SPREAD
 from .filters import NARROW_PLACES, MatchedFilters
 from .fit import Fit, PulseFit
 from .inpainter import Inpainter
@@ -55,6 +55,8 @@ class Estimator:
         self.template, self.mean = reference.template, reference.mean
         self.search = MaskSearch(prior, reference)
         self.fit = PulseFit(prior, reference, self.search.bins)
+        powers = self.fit.profiles[:, : 1 + self.fit.modes, LOSS]
+        self.power_products = powers[:, :, None] * powers[:, None]
         self.filters = MatchedFilters(reference, prior)
         self.lag_fs, self.centroid_fs, self.sigma_fs = prior.lag_fs, prior.centroid_fs, prior.sigma_fs
         self.shear_fs_per_mev, self.s2_scale = prior.shear_fs_per_mev, prior.s2_scale

@@ -7,6 +7,7 @@ S2, and a strong, spiky one by the plain integral of equation S1.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import torch
 from torch import Tensor
@@ -69,7 +70,7 @@ class PulseFit:
             shifted(each, bins).flatten(-2) @ self.whitening
             for each in (self.profiles, prior.imprint, moved_imprint)
         )
-        self.bins = bins
+        self.bins, self.own_gram = bins, self.white @ self.white.mT
         self.noise_uj, self.pulse = self.white[:, :, 0].square().sum(2).rsqrt(), torch.arange(prior.pulses)
 
     def __call__(
@@ -81,11 +82,10 @@ class PulseFit:
         """
         prior, of_pulse = self.prior, slice(1 + self.modes)
         imprints = self.white_imprint[place, self.pulse].sum(1)
-        design, noise_uj = self.white[place, self.pulse], self.noise_uj[place, self.pulse]
+        noise_uj = self.noise_uj[place, self.pulse]
         moved_uj = torch.hypot(energy_uj, noise_uj).copysign(energy_uj)
-        design[:, :, 1] += self.white_moved_imprint[place, self.pulse] / moved_uj[..., None]
-        shape, design = design.shape[:3], design.flatten(1, 2)
-        gram, s2 = design @ design.mT, energy_uj[..., None] * prior.response[:, SPREAD]
+        design, gram = self._design(place, moved_uj)
+        shape, s2 = (*place.shape, self.profiles.shape[1]), energy_uj[..., None] * prior.response[:, SPREAD]
         for _ in range(PASSES if self.lasing else 1):
             excess = (energy_uj * prior.log_strength(energy_uj))[..., None, None] * prior.reshaping
             s2_excess = s2 * (1 - prior.strength(s2) ** -prior.s2_exponent)
@@ -97,7 +97,7 @@ class PulseFit:
             scales[..., of_pulse] = torch.hypot(energy_uj, noise_uj)[..., None]
             scales[..., 0], scales[..., 1] = FLAT * prior.typical_uj * self.lasing, moved_uj
             flat = scales.flatten(1)[..., None]
-            information, evidence = flat * gram * flat.mT, flat * (design @ linear[..., None])
+            information, evidence = flat * gram * flat.mT, flat * (linear[:, None] @ design.mT).mT
             information.diagonal(dim1=1, dim2=2).add_(1)
             if total_uj is not None:
                 row = (scales * (torch.arange(shape[2]) == 0)).flatten(1)[..., None] / total_uj[:, 1:, None]
@@ -111,6 +111,23 @@ class PulseFit:
         design = design.mul_(flat)
         residual = linear - (coefficients.flatten(1)[:, None] @ design)[:, 0]
         return Fit(coefficients, root, scales, excess, design, residual)
+
+    def _design(self, place: Tensor, moved_uj: Tensor) -> tuple[Tensor, Tensor]:
+        """(shots, P terms, 3 bins), and its Gram matrix, of which each slot's own block is looked up."""
+        (shots, pulses), terms = place.shape, self.profiles.shape[1]
+        rows = (place * pulses + self.pulse).flatten()
+        design = self.white.flatten(0, 1).index_select(0, rows).unflatten(0, place.shape)
+        design[:, :, 1] += self.white_moved_imprint[place, self.pulse] / moved_uj[..., None]
+        gram = design.new_empty(shots, pulses, terms, pulses, terms)
+        for one in range(pulses):
+            gram[:, one, :, one] = self.own_gram[:, one].index_select(0, place[:, one])
+        for one, other in combinations(range(pulses), 2):
+            gram[:, one, :, other] = block = design[:, one] @ design[:, other].mT
+            gram[:, other, :, one] = block.mT
+        moves, design, gram = design[:, :, 1], design.flatten(1, 2), gram.view(shots, pulses * terms, -1)
+        gram[:, 1::terms] = products = moves @ design.mT
+        gram[:, :, 1::terms] = products.mT
+        return design, gram
 
     def lasing_profiles(self, fit: Fit) -> Tensor:
         """(shots, P, 3, bins): what each pulse adds, about its slot."""

@@ -65,7 +65,7 @@ def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty)
     # The fit can move a slot too, so the placements beside it are in both variances.
     time_variance = estimate.placement.time_variance.maximum(errors[..., 0] ** 2) + (of_shear * moved_fs) ** 2
 
-    power_variance = ((factor.mT @ factor @ profiles) * profiles).sum(2)
+    power_variance = torch.einsum("sptu,ptub->spb", factor.mT @ factor, estimator.power_products)
     power_variance = power_variance + uncertainty.zero_covariance.diagonal()[:, None] * profiles[:, 0] ** 2
     both = torch.stack([power_gw * gain[..., None], power_variance * gain[..., None] ** 2], dim=2)
     place = estimate.slot + moved_fs / step_fs
