@@ -90,6 +90,7 @@ def test_its_current_and_centroid_agree_with_psana_xtcav(dark, sign):
         assert rms((energy - np.average(energy, weights=current) - their_energy)[core]) < 0.15
 
 
+@pytest.mark.slow
 def test_it_measures_a_bunch_that_lases_all_along(dark):
     off = shots_of(400, seed=2, lasing=False, **WHOLE_BUNCH)[0]
     lasing = shots_of(150, seed=3, **WHOLE_BUNCH)[0]
@@ -208,6 +209,7 @@ def test_compare_gives_each_benchmark_for_each_method(model_file, model, off_sho
         command("compare", off, "--lasing", on, "--model", tmp_path / "seen.h5", "-o", tmp_path / "other")
 
 
+@pytest.mark.slow
 def test_the_two_pulse_fit_costs_a_whole_bunch_shot_neither_profile_nor_total(dark):
     off = shots_of(320, seed=2, lasing=False, **WHOLE_BUNCH)[0]
     shots, energy_uj, _ = shots_of(100, seed=4, **WHOLE_BUNCH)

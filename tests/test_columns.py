@@ -34,11 +34,13 @@ def pulls(request, model):
     return pulls_of(model, 600, request.param)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ERRORS)
 def test_the_defaults_error_bars_cover_the_truth(name, pulls):
     assert 0.6 <= np.mean(pulls[name] < 1) <= 0.78 and np.mean(pulls[name] > 3) < 0.04
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"method": "polynomial"}, {"method": "classical", "mask_fs": 16}])
 def test_the_baselines_error_bars_are_not_too_small(options, dark, off_shots):
     model = fp.train(off_shots, dark, settings=fp.TrainSettings(window_fs=(-20, 25), **options))

@@ -189,6 +189,7 @@ def test_the_double_gaussian_fit_equals_scipys(model):
         assert ours == pytest.approx(theirs, rel=0.02)
 
 
+@pytest.mark.slow
 def test_the_full_width_network_takes_a_step_and_searches_on_the_cpu(off, dark, scored, monkeypatch):
     monkeypatch.setattr(numbers, "BATCH_SHOTS", 1)
     model = replace(training.untrained_model(off, PAPER), dark=dark)

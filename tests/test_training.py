@@ -149,6 +149,7 @@ def test_numpy_values_in_the_settings_can_be_saved(dark, off_shots, tmp_path):
     assert [stored[name] for name in (*values, "axis_fs")] == [1, 16, [-20, 25], [-90, 90]]
 
 
+@pytest.mark.slow
 def test_the_total_is_no_surer_than_a_pulse_that_lies_apart_from_the_other(dark, off_shots):
     model = fp.train(off_shots[:320], dark, settings=QUICK)
     rows = fp.analyze(shots_of(200, seed=4, pulse_uj=15)[0], model)
@@ -176,6 +177,7 @@ def test_shear_and_the_bend_of_s2_are_learned_so_that_weak_and_strong_pulses_are
     assert 0.62 < np.mean(np.abs(error) < rows["pulse_energy_err_uj"][good]) < 0.8
 
 
+@pytest.mark.slow
 def test_one_wild_shot_does_not_rule_the_response(model, lasing_shots):
     deviations = model.template.deviations(moments_of(collect(lasing_shots, model.dark).shots, model.time_fs))
     inference, wild = Inference(model.prior, model.inpainter.reference), deviations.clone()
@@ -199,13 +201,7 @@ def short_run_errors_uj(dark, model):
 
 
 @pytest.mark.slow
-def test_a_short_run_gains_from_an_earlier_model(short_run_errors_uj):
-    assert short_run_errors_uj[1] < 0.9 * short_run_errors_uj[0]
-
-
-@pytest.mark.slow
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="the imprints are not carried over")
-def test_it_gains_a_fifth(short_run_errors_uj):
+def test_a_short_run_gains_a_fifth_from_an_earlier_model(short_run_errors_uj):
     assert short_run_errors_uj[1] < 0.8 * short_run_errors_uj[0]
 
 

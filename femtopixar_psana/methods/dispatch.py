@@ -95,7 +95,5 @@ def _trained(
     on_axis = replace(settings, step_fs=start.template.step_fs) if start else settings
     chosen = choose_lasing_off(off, lasing, on_axis, pulse_scores)
     if settings.kind == "fast":
-        return train_fast(
-            chosen, lasing, settings, start.inpainter if isinstance(start, FastModel) else None, job
-        )
+        return train_fast(chosen, lasing, settings, start if isinstance(start, FastModel) else None, job)
     return _TRAINERS[settings.kind](chosen, lasing, settings, job)

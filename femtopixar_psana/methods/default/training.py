@@ -25,7 +25,7 @@ from .carry_over import carried_covariance, carried_weights
 from .covariance import fit_reference
 from .finishing import estimated, finish_model
 from .guess import likeliest_width, without_lasing
-from .inpainter import Inpainter, untrained_inpainter
+from .inpainter import untrained_inpainter
 from .model import FastModel
 from .prior import PulsePrior
 from .readout import Uncertainty
@@ -39,7 +39,7 @@ ROUNDS_WITH_NETWORK = 2
 
 
 def train_fast(
-    off: LasingOff, lasing: Sample | None, settings: TrainSettings, start: Inpainter | None, job: Job
+    off: LasingOff, lasing: Sample | None, settings: TrainSettings, start: FastModel | None, job: Job
 ) -> FastModel:
     held = min(round(VALIDATION_SHARE * len(off.shots)), MOST_VALIDATION_SHOTS)
     if len(off.shots) < FEWEST_FOR_NETWORK:  # all are needed for the mean, and they cannot train a network
@@ -79,7 +79,7 @@ def train_fast(
     losses: list[float] = []
     if held:
         rounds = FAST_ROUNDS if settings.max_rounds is None else settings.max_rounds
-        weights = carried_weights(start, inpainter) if start else None
+        weights = carried_weights(start.inpainter, inpainter) if start else None
         plan = inpainting_plan(inpainter, training, validation, prior, rounds, weights)
         losses, _ = run_training(plan, rounds, settings.max_minutes, job)
         if run is not None:
