@@ -11,6 +11,7 @@ import femtopixar_psana as fp
 from femtopixar_psana.methods.common import training_loop as rounds
 from femtopixar_psana.methods.common.sample import collect, moments_of
 from femtopixar_psana.methods.default import self_supervision
+from femtopixar_psana.methods.default.modes import first_scatter, with_scatter
 from femtopixar_psana.methods.default.posterior import Inference
 from femtopixar_psana.methods.default.profiles import Group, updated_profiles
 from femtopixar_psana.simulation.setups import SETUPS
@@ -177,9 +178,22 @@ def test_shear_and_the_bend_of_s2_are_learned_so_that_weak_and_strong_pulses_are
     assert 0.62 < np.mean(np.abs(error) < rows["pulse_energy_err_uj"][good]) < 0.8
 
 
+@pytest.fixture(scope="module")
+def deviations(model, lasing_shots):
+    return model.template.deviations(moments_of(collect(lasing_shots, model.dark).shots, model.time_fs))
+
+
 @pytest.mark.slow
-def test_one_wild_shot_does_not_rule_the_response(model, lasing_shots):
-    deviations = model.template.deviations(moments_of(collect(lasing_shots, model.dark).shots, model.time_fs))
+def test_a_poor_guess_of_s2_is_mended_by_its_scale_and_not_by_its_exponent(model, deviations):
+    response = model.prior.response * torch.tensor([1, 1, 0.2])[:, None]
+    guess = replace(model.prior, response=response, reshaping=0 * response, s2_exponent=0.0, learned=False)
+    inference = Inference(with_scatter(guess, 2.8, first_scatter(2)), model.inpainter.reference)
+    found, _ = updated_profiles([Group(inference, inference(deviations, draw=False))], guess.imprint, None)
+    assert found.s2_exponent == 0 and (found.s2_scale > 1.5 * guess.s2_scale).all()
+
+
+@pytest.mark.slow
+def test_one_wild_shot_does_not_rule_the_response(model, deviations):
     inference, wild = Inference(model.prior, model.inpainter.reference), deviations.clone()
     wild[0] = model.inpainter.reference.mean + 30 * (wild[0] - model.inpainter.reference.mean)
     usual, disturbed = (

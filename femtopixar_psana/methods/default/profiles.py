@@ -11,6 +11,7 @@ from math import inf
 import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
+from torch.nn.functional import softshrink
 
 from ...core.tensors import select
 from ..common.curves import ROOT_TWO_PI, gaussian, unit_pulse
@@ -70,11 +71,13 @@ def updated_profiles(
     # All pulses share the exponent, and a factor that stands for the gas monitor's gain. Without a
     # monitor the energies absorb that factor, so it is held.
     gain, exponent = (torch.arange(now.shape[1]) == place for place in (0, len(bases[0])))
-    alike = ALIKE * (torch.arange(3).repeat_interleave(counts) == 1).to(now)
-    shared = torch.maximum(alike, (exponent | gain).to(now))
-    held = gain & all(group.total_uj is None for group in groups)
+    with_strength = torch.arange(3).repeat_interleave(counts) == 1
+    shared = torch.maximum(ALIKE * with_strength.to(now), (exponent | gain).to(now))
+    # About a guess, whose S2 may be off by a factor, the change with strength cannot be linearised.
+    free = ~(gain & all(group.total_uj is None for group in groups)) & (prior.learned | ~with_strength)
     each = torch.eye(prior.pulses).to(now)
-    covariance = torch.kron(each, (1 - shared).diag()) + torch.kron(1 + 0 * each, (shared * ~held).diag())
+    covariance = torch.kron(each, ((1 - shared) * free).diag())
+    covariance = covariance + torch.kron(1 + 0 * each, (shared * free).diag())
 
     places = torch.cat([group.posterior.slot for group in groups]).unique()
     white = shifted(torch.cat(bases), places).flatten(2) @ reference.whitening
@@ -84,7 +87,8 @@ def updated_profiles(
     hessians, of_means = zip(*(design.hessians(centre) for design in designs))
     hessian, start, one = torch.stack(hessians).sum(0), (now * ~gain).flatten(), torch.eye(len(score))
     damped = hessian / DAMPING
-    new = torch.linalg.solve(covariance @ damped + one, covariance @ (score + damped @ start))
+    posterior = torch.linalg.solve(covariance @ damped + one, covariance)
+    new = _bounded(posterior @ (score + damped @ start), posterior, len(bases[0]))
     of_scales = designs[0].scale_changes(centre) * ~gain.repeat(prior.pulses)
     scale_covariance = of_scales @ torch.linalg.solve(covariance @ hessian + one, covariance @ of_scales.T)
 
@@ -95,13 +99,19 @@ def updated_profiles(
         response=response / (response[:, LOSS].sum(1) * prior.step_fs)[:, None, None],
         reshaping=torch.tensordot(of_strength[:, 1:], bases[1][1:], dims=1),
         scale_covariance=scale_covariance,
-        s2_exponent=float((EXPONENT_SCATTER * of_strength[0, 0]).clamp(-MOST_EXPONENT, MOST_EXPONENT)),
+        s2_exponent=EXPONENT_SCATTER * float(of_strength[0, 0]),
     )
     if imprint_rms is None:
         return prior, 0 * reference.mean
     change = torch.linalg.solve(of_means[-1], designs[-1].mean_residual) - (new - start) @ centre
     imprint = imprint_mean + torch.tensordot(of_imprint, bases[2], dims=1)
     return replace(prior, imprint=imprint), reference.unwhitened(change[None])[0]
+
+
+def _bounded(mean: Tensor, covariance: Tensor, exponent: int) -> Tensor:
+    """The likeliest coefficients whose exponent of S2 is within its limits."""
+    excess = softshrink(mean[exponent], MOST_EXPONENT / EXPONENT_SCATTER)
+    return mean - excess * covariance[exponent] / covariance[exponent, exponent] if excess else mean
 
 
 def _coefficients(profiles: Tensor, basis: Tensor) -> Tensor:
