@@ -8,7 +8,7 @@ from tracked import draw_linac, drifted, track
 
 import femtopixar_psana as fp
 
-SEEDS = range(100, 124)  # no setting was chosen with these
+SEEDS = range(200, 224)  # no setting was chosen with these
 TRAINING_SHOTS, SCORED_SHOTS = (4, 30), 100
 MASK_PER_FWHM = 3
 HEADER = (
@@ -49,7 +49,8 @@ def main() -> None:
         linacs = [errors_of(seed) for seed in SEEDS if len(draw_linac(seed).places) == pulses]
         for count in TRAINING_SHOTS:
             shares, sigmas, null = np.array([errors[count] for errors in linacs]).swapaxes(0, 1)
-            rms, kept = np.sqrt(np.nanmean(shares**2, axis=(1, 2))), np.isfinite(sigmas)
+            kept = np.isfinite(sigmas)
+            rms = np.sqrt(np.nanmean(shares[kept.any((1, 2))] ** 2, axis=(1, 2)))
             print(
                 f"| {pulses} | {count} | {kept.mean():.1%} | {np.median(rms):.1%}, {rms.max():.0%} | "
                 f"{np.mean(np.abs(sigmas[kept]) < 1):.0%} | {np.mean(np.abs(sigmas[kept]) > 3):.1%} | "

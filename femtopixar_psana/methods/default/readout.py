@@ -16,7 +16,7 @@ from .prior import TAPER, on_axis
 
 IMAGING_ERROR = 0.02  # of a pulse's energy: for modes that are not fitted, and tails too faint to be seen
 SHEAR_ERROR = 0.3  # of each correction for shear, which is to first order
-UNKNOWN_ERRORS = 0.07, 1.0  # those two, where no lasing run has shown the pulses
+UNKNOWN_ERRORS = 0.07, 1.5  # those two, where no lasing run has shown the pulses
 SHAPE_ERROR = 0.04  # in pulse widths: what the modes leave open of a strong pulse's time and width
 MOST_GAIN = 2.0  # for shear, beyond which the first order means nothing
 
@@ -63,7 +63,9 @@ def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty)
     covariance = covariance + torch.diag_embed(own_variance + estimate.placement.energy_variance)
     least_fs = SHAPE_ERROR * sigma_fs
     # The fit can move a slot too, so the placements beside it are in both variances.
-    time_variance = estimate.placement.time_variance.maximum(errors[..., 0] ** 2) + (of_shear * moved_fs) ** 2
+    time_variance = estimate.placement.time_variance.maximum(errors[..., 0] ** 2)
+    # The second order of shear goes as the move over the pulse's width.
+    time_variance = time_variance + (moved_fs * (moved_fs / sigma_fs).abs().clamp(min=of_shear)) ** 2
 
     power_variance = torch.einsum("sptu,ptub->spb", factor.mT @ factor, estimator.power_products)
     power_variance = power_variance + uncertainty.zero_covariance.diagonal()[:, None] * profiles[:, 0] ** 2

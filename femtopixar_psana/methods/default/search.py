@@ -18,7 +18,7 @@ from .reference import GaussianReference
 MAX_PLACEMENTS = 6000
 SEARCH_MODES = 3
 CHANCE_SIGMAS = 3.0
-# Without a lasing run the pulses' shape is a guess, so the errors give other placements more of a chance.
+# Without a lasing run shape and place are guesses, so the errors give other placements more of a chance.
 UNKNOWN_TEMPERATURE = 2.0
 REACH_SIGMAS = 4.5
 HINT_SIGMAS = 3.5  # times that were not learned weigh no more than this, so a clear pulse is found anywhere
@@ -79,6 +79,7 @@ class MaskSearch:
         )
         lag_fs = prior.lag_fs - prior.centroid_fs[:, None, None]
         self.temperature = 1.0 if prior.learned else UNKNOWN_TEMPERATURE
+        self.tempered_prior = (self.log_prior / self.temperature).log_softmax(0)
         self.first_moments = (main[:, :, LOSS] * lag_fs).sum(2).T[..., None] * prior.step_fs
         self.noise_uj2 = self.covariance.diagonal(dim1=1, dim2=2)[:, :pulses, None] * prior.typical_uj**2
 
@@ -102,9 +103,8 @@ class MaskSearch:
         log_odds = log_odds - 0.5 * (negative - CHANCE_SIGMAS**2).clamp(min=0).sum(1)
         if given_fs is not None:
             log_odds = -1e6 * torch.cdist(self.times_fs, given_fs)
-        before = (self.constant + self.log_prior)[:, None]
-        best = (log_odds + before).argmax(0)
-        log_odds = log_odds / self.temperature + before
+        best = (log_odds + (self.constant + self.log_prior)[:, None]).argmax(0)
+        log_odds = log_odds / self.temperature + (self.constant + self.tempered_prior)[:, None]
         top = log_odds.amax(0)
         odds = (log_odds - top).clamp(min=-60).exp()
         chance = odds / odds.sum(0)
