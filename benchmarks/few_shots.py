@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import argparse
+
 import numpy as np
 import torch
 from tracked import draw_linac, drifted, track
 
 import femtopixar_psana as fp
 
-SEEDS = range(200, 224)  # no setting was chosen with these
+LINACS = 24
+FIRST_SEED = 200  # no setting was chosen with the linacs from here on
 TRAINING_SHOTS, SCORED_SHOTS = (4, 30), 100
 MASK_PER_FWHM = 3
 HEADER = (
@@ -43,10 +46,13 @@ def errors_of(seed: int) -> dict[int, tuple[np.ndarray, ...]]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("first_seed", nargs="?", type=int, default=FIRST_SEED)
+    seeds = parser.parse_args().first_seed + np.arange(LINACS)
     torch.set_num_threads(1)
     print(f"All figures are from simulation.\n\n| {HEADER} |\n{'|---' * (HEADER.count('|') + 1)}|")
     for pulses in (1, 2):
-        linacs = [errors_of(seed) for seed in SEEDS if len(draw_linac(seed).places) == pulses]
+        linacs = [errors_of(seed) for seed in seeds if len(draw_linac(seed).places) == pulses]
         for count in TRAINING_SHOTS:
             shares, sigmas, null = np.array([errors[count] for errors in linacs]).swapaxes(0, 1)
             kept = np.isfinite(sigmas)

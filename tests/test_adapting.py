@@ -157,6 +157,11 @@ def test_rows_that_the_adapted_model_does_not_fit_are_flagged(model, samples):
     assert samples == [160]
 
 
+@pytest.mark.parametrize("heating_mev", [1.8, 4.5])
+def test_a_scale_of_s2_that_biases_energies_by_their_error_is_a_misfit(heating_mev, model):
+    assert_flagged(fp.analyze(shots_of(300, seed=6, heating_mev=heating_mev)[0], model, frozen=True))
+
+
 @pytest.mark.parametrize(
     "change", [{"pulse_uj": 90}, {"pulse_uj": 6}, {"lasing": False}, {"peak_counts": 1600}]
 )

@@ -96,7 +96,7 @@ class Estimator:
         noise = residuals - imprints - on_axis(pulses, slot).sum(1)
         responses, seen = self.filters(fit.residual), self.filters.seen_sigmas(fit.energy_uj, centres_fs)
         own_sigmas = fit.energy_uj / self.fit.noise_uj[own]
-        shape_scores = (self.shape_filters[own] @ fit.residual[:, None, :, None])[..., 0]
+        shape_scores = fit.scores(self.shape_filters[own].flatten(1, 2)).unflatten(1, (-1, 2))
         return Estimate(
             placement,
             slot,

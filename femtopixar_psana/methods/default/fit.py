@@ -41,6 +41,14 @@ class Fit:
     def energy_uj(self) -> Tensor:
         return self.coefficients[..., 0] * self.scales[..., 0]
 
+    def scores(self, filters: Tensor) -> Tensor:
+        """(shots, count): the residual under unit filters (shots, count, 3 bins), in its own sigmas.
+
+        The fit takes up most of a change that looks like one of its modes, and as much of the noise.
+        """
+        absorbed = solve_triangular(self.root, (filters @ self.design.mT).mT, upper=False).square().sum(1)
+        return (self.residual[:, None] @ filters.mT)[:, 0] / (1 - absorbed).clamp(min=1e-9).sqrt()
+
     def inverse_root(self) -> Tensor:
         """Its transpose times itself is the covariance."""
         return solve_triangular(self.root, torch.eye(self.root.shape[1]).to(self.root), upper=False)
