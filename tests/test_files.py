@@ -28,7 +28,9 @@ def stored_and_new_rows(version, method, name=None):
     stored = fp.load(folder / f"simulated-{name or method}-result.h5")
     assert np.array_equal(dark.counts, model.dark.counts)
     assert stored.good.all() and stored.about["method"] == model.method == method
-    return stored, fp.analyze(fp.read_shots(first / "simulated-frames.h5"), model, dark)
+    # Shot by shot, as the stored rows were: the trained model is of another foil, which a run's test sees.
+    analyzer = fp.Analyzer(model, dark, running_test=False)
+    return stored, analyzer.analyze(fp.read_shots(first / "simulated-frames.h5"))
 
 
 @pytest.mark.parametrize("method", ["paper", "classical", "polynomial"])
@@ -65,9 +67,10 @@ def test_a_stored_network_keeps_its_weights():
     with h5py.File(path) as file:
         for name, weights in model.inpainter.network.state_dict().items():
             assert np.array_equal(weights, file[f"arrays/inpainter/network/{name}"])
-    rows = fp.analyze(shots, model)
+    rows = fp.Analyzer(model, running_test=False).analyze(shots)
     model.inpainter.network.head.weight.data.zero_()
-    assert np.abs(fp.analyze(shots, model)["pulse_energy_uj"] - rows["pulse_energy_uj"]).max() > 0.5
+    linear = fp.Analyzer(model, running_test=False).analyze(shots)
+    assert np.abs(linear["pulse_energy_uj"] - rows["pulse_energy_uj"]).max() > 0.5
 
 
 def names_in(group):

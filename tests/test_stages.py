@@ -105,7 +105,9 @@ def test_pulses_are_timed_between_the_bins(model, estimator):
 
 
 def status_of(model, deviations):
-    return model.worker(torch.device("cpu")).measure(model.template.moments(deviations)).columns["status"]
+    moments = model.template.moments(deviations)
+    moments[:, 0].clamp_(min=0)  # sums of deviations can round to a negative current
+    return model.worker(torch.device("cpu")).measure(moments).columns["status"]
 
 
 def test_a_shot_that_overflows_fails_alone(model, deviations):
