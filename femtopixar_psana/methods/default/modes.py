@@ -37,7 +37,8 @@ class Scatter(NamedTuple):
         return torch.cat([spectrum.new_tensor(self[:4]), *(size * spectrum for size in self[4:])])
 
 
-# Where a lasing run starts from, and what must be allowed for without one. Chosen on simulated beams.
+# Where a lasing run starts from, and what must be allowed for without one. Chosen on simulated beams,
+# but for the spikes of unknown pulses, which are as large as the frames from FLASH need.
 USUAL = Scatter(shift=0.2, width=0.15, s2_scale=0.5, shear=0.1, spikes=0.15, s2_spikes=0.1, flow=0.03)
 UNKNOWN = Scatter(shift=0.2, width=0.2, s2_scale=1.5, shear=1.2, spikes=0.4, s2_spikes=0.4, flow=0.6)
 USUAL_IMPRINT = 0.3, 0.1  # in the order of `imprint_modes`

@@ -38,7 +38,8 @@ class Posterior:
     @property
     def weight(self) -> Tensor:
         """(shots): as under Student's t, so that one wild shot cannot rule a regression."""
-        return (USUAL_MISFIT * self.misfit.median() / self.misfit).clamp(max=1)
+        misfit = self.misfit
+        return (USUAL_MISFIT * misfit.median() / misfit).clamp(max=1)
 
 
 class Inference:

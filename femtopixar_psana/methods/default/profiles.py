@@ -128,24 +128,27 @@ class _Design:
             [energy_uj, energy_uj * prior.log_strength(energy_uj), 1 + 0 * energy_uj], dim=2
         )
         self.weights = weights.repeat_interleave(counts, dim=2)
-        self.weight = group.posterior.weight
-        self.residual = group.posterior.residual * self.weight[:, None]
-        self.mean_residual = self.residual.sum(0) / self.weight.sum()
+        self.shot_weight = group.posterior.weight
+        self.residual = group.posterior.residual * self.shot_weight[:, None]
+        self.mean_residual = self.residual.sum(0) / self.shot_weight.sum()
         # Strong pulses weigh most, and a sample without them would let the steps overshoot.
-        leverage = self.weight * (1 + (energy_uj / prior.typical_uj).pow(4).sum(1))
+        leverage = self.shot_weight * (1 + (energy_uj / prior.typical_uj).pow(4).sum(1))
         leverage, order = (leverage / leverage.sum()).sort()
         drawn = torch.searchsorted(leverage.cumsum(0), (torch.arange(HESSIAN_SHOTS) + 0.5) / HESSIAN_SHOTS)
         self.rows = order[drawn]
-        self.root_weight = (self.weight[self.rows] / (HESSIAN_SHOTS * leverage[drawn])).sqrt()[:, None, None]
+        sample_weight = self.shot_weight[self.rows] / (HESSIAN_SHOTS * leverage[drawn])
+        self.root_weight = sample_weight.sqrt()[:, None, None]
         self.sample = (white[self.place[self.rows]] * self.weights[self.rows, ..., None]).flatten(1, 2)
 
     def mean(self) -> Tensor:
         """(P basis, 3 bins)."""
         sums = [
-            torch.zeros_like(self.white[..., 0]).index_add(0, place, weights * self.weight[:, None])
+            torch.zeros_like(self.white[..., 0]).index_add(0, place, weights * self.shot_weight[:, None])
             for place, weights in zip(self.place.T, self.weights.unbind(1))
         ]
-        return torch.einsum("pgq,gqd->pqd", torch.stack(sums), self.white).flatten(0, 1) / self.weight.sum()
+        return (
+            torch.einsum("pgq,gqd->pqd", torch.stack(sums), self.white).flatten(0, 1) / self.shot_weight.sum()
+        )
 
     def score(self, centre: Tensor) -> Tensor:
         residual = self.residual
