@@ -14,6 +14,7 @@ from tracked import draw_linac, track
 import femtopixar_psana as fp
 from femtopixar_psana.simulation.setups import SETUPS
 
+WITH_SLOTS = [name for name, setup in SETUPS.items() if fp.Beamline(**setup).slots_fs]
 MORE_SETUPS = {
     "short": {
         "slots_fs": (-7.0, 3.0),
@@ -93,7 +94,7 @@ def score(name: str, use_lasing: bool) -> str:
     scored, truths = zip(*fire(1000, 24))
     off, lasing = shots(4000, 22, False), shots(1000, 23, True) if use_lasing else None
     began = time.perf_counter()
-    model = fp.train(off, dark, lasing, fp.TrainSettings(pulses=len(truths[0].energy_uj)))
+    model = fp.train(off, dark, lasing, fp.TrainSettings(pulses=None if lasing else len(truths[0].energy_uj)))
     seconds = time.perf_counter() - began
 
     linear = deepcopy(model)
@@ -126,7 +127,7 @@ def score(name: str, use_lasing: bool) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "setups", nargs="*", default=[*SETUPS, *MORE_SETUPS, *LINACS], help="default: %(default)s"
+        "setups", nargs="*", default=[*WITH_SLOTS, *MORE_SETUPS, *LINACS], help="default: %(default)s"
     )
     parser.add_argument("--no-lasing", action="store_true", help="train without a lasing run")
     options = parser.parse_args()

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import ndimage, special, stats
 
 import femtopixar_psana as fp
-from femtopixar_psana.simulation.beam import Truth
+from femtopixar_psana.simulation.beam import PROFILE_FS, Truth
 
 PARTICLES = 2**16
 FRAME = 256, 224
@@ -39,7 +39,7 @@ class Linac:
     dispersion: float  # of the last bend, before the undulator
     shear: float  # the same after it, so that lasing moves charge
     jitter: float
-    places: tuple[float, ...]
+    places: tuple[float, ...]  # with none, the whole bunch lases
     pulse_fwhm: float
     peak_loss: float
     spikiness: float
@@ -79,6 +79,12 @@ def draw_linac(seed: int) -> Linac:
     )
 
 
+def lasing_all_along(seed: int) -> Linac:
+    """It is short enough for `PROFILE_FS`, and has a gas monitor and a reading of the beam's energy."""
+    linac = draw_linac(seed)
+    return replace(linac, length_fs=linac.length_fs / 2, places=(), pulse_fwhm=0.5, heating=2 * linac.heating)
+
+
 def drifted(linac: Linac, rng: np.random.Generator, sigmas: float = 1) -> Linac:
     """The machine with other RF phases: those of one shot, or of another hour."""
     linear, square, cube, chirp, timing = linac.jitter * sigmas * rng.normal(size=5)
@@ -99,11 +105,18 @@ def track(linac: Linac, count: int, seed: int, lasing: bool = True) -> Iterator[
         flat, *others = stats.qmc.Sobol(4, seed=rng).random(PARTICLES).clip(1e-6, 1 - 1e-6).T
         time, energy, weight = _accelerated(drifted(linac, rng), flat, *special.ndtri(others[:2]), rng)
         loss, energy_uj, shares = _lased(linac, time, weight, others[2], rng)
-        truth = Truth(lasing * energy_uj, linac.length_fs * shares @ (time + linac.shear * energy))
+        arrival = time + linac.shear * energy
+        truth = Truth(lasing * energy_uj, linac.length_fs * shares @ arrival)
         energy -= lasing * loss
-        image = _pictured(linac, time + linac.shear * energy, energy, weight, rng)
+        image, offset = _pictured(linac, time + linac.shear * energy, energy, weight, rng)
         scales = linac.length_fs / BUNCH_COLUMNS, linac.spread_mev / 5
-        yield fp.Shot(image, *scales, linac.charge_pc, dark_subtracted=True), truth
+        shot = fp.Shot(image, *scales, linac.charge_pc, timestamp=index, dark_subtracted=True)
+        if not linac.places:
+            power = _current(arrival, truth.energy_uj @ shares, 1.2 / BUNCH_COLUMNS) / linac.length_fs
+            truth = replace(truth, power_gw=np.interp(PROFILE_FS, linac.length_fs * GRID, power))
+            gem_uj = truth.energy_uj[0] * rng.normal(1, 0.04) + rng.normal()
+            shot = replace(shot, gem_uj=gem_uj, beam_energy_mev=linac.spread_mev * rng.normal(offset, 0.15))
+        yield shot, truth
 
 
 def _current(time: np.ndarray, weight: np.ndarray, blur: float = 0.012) -> np.ndarray:
@@ -146,10 +159,16 @@ def _lased(
     shapes = np.exp(-(((GRID - places[:, None]) / sigmas) ** 2) / 2 + linac.spikiness * _noise(0.012, rng))
     current = _current(time, weight).clip(0.05)
     energy_uj = rng.gamma(4, linac.pulse_uj / 4, len(places))
+    if not linac.places:  # gain needs current, and is lost in the horns
+        gain = np.exp(-(np.log(current / np.median(current[current > 0.3])) ** 2) / 0.3)
+        shapes = (current * gain * np.exp(linac.spikiness / 2 * _noise(0.012, rng)))[None]
+        energy_uj = rng.gamma(30, linac.pulse_uj / 30, 1)
     each = np.array([np.interp(time, GRID, shape / current) for shape in shapes])
     each /= (each @ weight)[:, None]
     mean = energy_uj / (linac.charge_pc * linac.spread_mev) @ each
     added = linac.heating * rng.lognormal(0, 0.12) * mean * np.interp(time, GRID, np.cbrt(current))
+    if not linac.places:  # the spread saturates, and one law holds for all shots
+        added = linac.heating * np.tanh(mean) * np.interp(time, GRID, np.exp(0.1 * _noise(0.03, rng)))
     # Electrons ride a wave: a few gain energy, and those that are trapped lose the most.
     wave = np.cos(2 * np.pi * phase) + 0.35 * np.cos(4 * np.pi * phase)
     return mean + np.sqrt(added) * wave / wave.std(), energy_uj, each * weight
@@ -157,12 +176,17 @@ def _lased(
 
 def _pictured(
     linac: Linac, time: np.ndarray, energy: np.ndarray, weight: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    places = 5 * energy + 0.55 * FRAME[0], BUNCH_COLUMNS * time + FRAME[1] / 2
+) -> tuple[np.ndarray, float]:
+    """And how far off in energy the bunch lands."""
+    places, offsets = (
+        (5 * energy + 0.55 * FRAME[0], BUNCH_COLUMNS * time + FRAME[1] / 2),
+        rng.uniform(-4, 4, 2),
+    )
     row, column = (
-        np.rint(place + rng.uniform(-4, 4)).astype(int).clip(0, size - 1)
-        for place, size in zip(places, FRAME)
+        np.rint(place + offset).astype(int).clip(0, size - 1)
+        for place, offset, size in zip(places, offsets, FRAME)
     )
     light = np.bincount(row * FRAME[1] + column, weight, FRAME[0] * FRAME[1]).reshape(FRAME)
     light = ndimage.gaussian_filter(light, (1.5, 1.2)) * linac.peak_counts * BUNCH_COLUMNS * 12.5
-    return (light + np.sqrt(light + READ_NOISE_COUNTS**2) * rng.standard_normal(FRAME)).astype(np.float32)
+    light += np.sqrt(light + READ_NOISE_COUNTS**2) * rng.standard_normal(FRAME)
+    return light.astype(np.float32), offsets[0] / 5

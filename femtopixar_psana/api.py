@@ -15,11 +15,11 @@ from .core.job import Job
 from .core.progress import Progress, silent
 from .core.shot import Shot
 from .imaging.dark import Dark
+from .methods.adapting import retarget_model
 from .methods.common.interface import Model
 from .methods.common.sample import collect
 from .methods.common.settings import TrainSettings
-from .methods.default.adaptation import retarget_model
-from .methods.dispatch import check_runs, train_model
+from .methods.dispatch import bunches_to_find, check_runs, train_model
 from .parallel.world import World
 from .sources.opening import open_source
 from .sources.source import Request
@@ -41,7 +41,8 @@ def train(
     dark, settings = dark or (start.dark if start else None), settings or TrainSettings()
     squares, job = settings.kind == "paper", Job(progress, device=torch.device(device))
     check_runs(settings, shots is not None, lasing is not None, start is not None)
-    on, off = (None if each is None else collect(each, dark, squares) for each in (lasing, shots))
+    off = None if shots is None else collect(shots, dark, squares, settings.bunches)
+    on = None if lasing is None else collect(lasing, dark, squares, bunches_to_find(settings, off))
     return replace(train_model(off, on, settings, start, job), dark=dark)
 
 
@@ -49,7 +50,9 @@ def retarget(
     model: Model, lasing: Iterable[Shot], settings: TrainSettings | None = None, progress: Progress = silent
 ) -> Model:
     """The model, adapted to another lasing run: its pulses, and its bunch too if that has changed."""
-    return retarget_model(model, collect(lasing, model.dark), settings or TrainSettings(), progress)
+    return retarget_model(
+        model, collect(lasing, model.dark, bunches=model.bunches), settings or TrainSettings(), progress
+    )
 
 
 def analyze(

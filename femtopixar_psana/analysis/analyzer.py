@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from itertools import islice
 from typing import cast
 
 import numpy as np
 import torch
 
-from ..core.columns import FROM_SHOT, IDENTITY, blank_rows, row_dtype
+from ..core.columns import FROM_SHOT, IDENTITY, blank_rows
 from ..core.errors import InputError
 from ..core.shot import Shot
 from ..core.status import Rejected, Status
 from ..core.tensors import download, full_float32
-from ..imaging.bunch import find_bunch
+from ..imaging.bunch import Bunch, find_bunch
 from ..imaging.dark import Dark
+from ..imaging.islands import count_islands
 from ..methods.common.interface import AdaptiveWorker, Findings, Model
 from ..methods.common.sample import Reduced, reduce_bunch
 from .inspection import Inspection, Reference
-from .records import HIDDEN, as_rows, flag, record_dtype
+from .records import HIDDEN, as_rows, flag, record_dtype, rows_dtype
 from .running_test import RunningTest
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -42,7 +42,7 @@ class Analyzer:
         running_test: bool = True,
     ) -> None:
         self.model, self.dark, self.time_fs = model, dark or model.dark, model.time_fs
-        self.dtype, self.record_dtype = row_dtype(model.pulses, len(self.time_fs)), record_dtype(model)
+        self.dtype, self.record_dtype = rows_dtype(model), record_dtype(model)
         self.device = torch.device(device)
         self._worker, self._blank = model.worker(self.device), blank_rows(1, self.record_dtype)
         self._test = RunningTest(model.info["training_shots"]) if running_test else None
@@ -77,9 +77,12 @@ class Analyzer:
         for name in FROM_SHOT:
             again[name] = records[name]
         again["status"] = Status.OK
-        moments = torch.from_numpy(records["slice_moments"].copy()).to(self.device)
+        moments, places = (
+            torch.from_numpy(records[name].copy()).to(self.device).split(self.batch_shots)
+            for name in ("slice_moments", "places")
+        )
         with full_float32(self.device):
-            return _filled(again, [_fields(worker.measure(each)) for each in moments.split(self.batch_shots)])
+            return _filled(again, [_fields(found) for found in map(worker.measure, moments, places)])
 
     def inspect(
         self, shot: Shot, masks_fs: Sequence[float] | None = None, in_stream: bool = False
@@ -90,7 +93,7 @@ class Analyzer:
         `in_stream` takes part in the running test.
         """
         bunch = find_bunch(shot, self.dark)
-        reduced = reduce_bunch(bunch, self.model.needs_squares)
+        reduced = self._reduced(bunch)
         given = (
             None
             if masks_fs is None
@@ -101,18 +104,22 @@ class Analyzer:
             rows[name] = values
         if in_stream and self._test and self._test(found.scores.cpu().numpy())[0]:
             rows["status"] = rows["status"][0] or Status.MODEL_MISFIT
-        return Inspection(rows[0], self.time_fs, bunch, reduced, found)
+        return Inspection(
+            _with_bunch_count(rows, [0] * self._has_more(bunch))[0], self.model, bunch, reduced, found
+        )
 
     def reference(self, shot: Shot) -> Reference:
         return self.inspect(shot).reference()
 
     def _started(self, shots: Iterable[Shot]) -> Callable[[], np.ndarray] | None:
         """Reduce each frame as it comes, and set the worker going. Calling the result gives the rows."""
-        labels, statuses, usable = [], [], []
+        labels, usable, crowded = [], [], []
+        statuses: list[Status] = []
         for shot in shots:
             labels.append(_label(shot))
             try:
-                usable.append(reduce_bunch(find_bunch(shot, self.dark), self.model.needs_squares))
+                usable.append(self._reduced(bunch := find_bunch(shot, self.dark)))
+                crowded += [len(statuses)] * self._has_more(bunch)
                 statuses.append(Status.OK)
             except Rejected as rejected:
                 statuses.append(rejected.status)
@@ -120,7 +127,15 @@ class Analyzer:
             return None
         rows = self._labelled(labels)
         rows["status"] = statuses
-        return partial(_filled, rows, self._measured(usable))
+        pieces = self._measured(usable)
+        return lambda: _with_bunch_count(_filled(rows, pieces), crowded)
+
+    def _reduced(self, bunch: Bunch) -> Reduced:
+        return reduce_bunch(bunch, self.model.needs_squares, self.model.bunches)
+
+    def _has_more(self, bunch: Bunch) -> bool:
+        """Whether the frame shows more bunches than the model has."""
+        return bunch.signal.pieces > self.model.bunches and count_islands(bunch.signal) > self.model.bunches
 
     def _findings(self, batch: list[Reduced], masks_fs: torch.Tensor | None = None) -> Findings:
         with full_float32(self.device):
@@ -156,7 +171,15 @@ def _label(shot: Shot) -> list:
 
 def _fields(found: Findings) -> Callable[[], Columns]:
     moments = {} if found.slice_moments is None else {"slice_moments": found.slice_moments}
-    return download(found.columns | {"scores": found.scores} | moments)
+    places = {} if found.places is None else {"places": found.places}
+    return download(found.columns | {"scores": found.scores} | moments | places)
+
+
+def _with_bunch_count(rows: np.ndarray, crowded: list[int]) -> np.ndarray:
+    """Further islands are the reason for a flag, but no reason to flag: trapped electrons make one too."""
+    for row in crowded:
+        rows["status"][row] = rows["status"][row] and Status.BUNCH_COUNT
+    return rows
 
 
 def _filled(rows: np.ndarray, pieces: list[Callable[[], Columns]]) -> np.ndarray:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..core.columns import blank_rows
+from ..core.tensors import download
 from ..imaging.bunch import Bunch
+from ..imaging.islands import split_islands
 from ..imaging.slices import row_energy_mev
 from ..imaging.square import SIDE_PX, TOTAL_LIGHT
-from ..methods.common.interface import Findings
+from ..methods.common.interface import Findings, Model
 from ..methods.common.sample import Reduced
+from ..methods.common.twins import TwinModel, in_order
+from .records import rows_dtype
 from .reference_picture import draw_reference
 
 
@@ -34,10 +39,30 @@ class Inspection:
     """`row` has its numbers whatever its status, so it is for looking at, not for storing."""
 
     row: np.void
-    time_fs: np.ndarray
+    model: Model
     bunch: Bunch
     reduced: Reduced
     findings: Findings
+
+    @property
+    def time_fs(self) -> np.ndarray:
+        return self.model.time_fs
+
+    def bunches(self) -> list[Inspection]:
+        """Each bunch as if it were alone, with times from its own centre of charge."""
+        if not isinstance(self.model, TwinModel):
+            return [self]
+        bunch, model, islands = self.bunch, self.model, self.reduced.islands
+        lights, parts = split_islands(bunch.signal, model.bunches), []
+        for number, part, found in zip(in_order(islands, model.by_energy), model.parts, self.findings.parts):
+            rows = blank_rows(1, rows_dtype(part))
+            for name, values in download(found.columns)().items():
+                rows[name] = values
+            alone = replace(bunch, signal=replace(bunch.signal, counts=lights[number]))
+            parts.append(
+                Inspection(rows[0], part, alone, replace(self.reduced, slices=islands[number]), found)
+            )
+        return parts
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Current (kA), mean energy (MeV) and variance (MeV^2) as (3, bins), with lasing and without."""
@@ -48,7 +73,11 @@ class Inspection:
         mask, square = self.findings.mask[0].cpu().numpy() > 0, self.reduced.square
         counts, time_fs = self.bunch.counts, self.reduced.slices.time_fs
         energy_mev = row_energy_mev(self.bunch)
-        if square is not None and self.findings.pictures is not None:
+        if self.findings.parts:
+            each = [bunch.reference() for bunch in self.bunches()]
+            picture = np.sum([one.lasing_off for one in each], axis=0)
+            masked = np.any([one.masked for one in each], axis=0)
+        elif square is not None and self.findings.pictures is not None:
             scale, pixels = counts.sum() / TOTAL_LIGHT, np.arange(SIDE_PX)
             counts = square.light.astype(np.float32) * np.unpackbits(square.packed_region, axis=1) * scale
             time_fs, energy_mev = square.start_fs + square.fs_per_px * pixels, square.mev_per_px * pixels

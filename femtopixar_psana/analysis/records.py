@@ -14,14 +14,17 @@ from ..core.status import Status
 from ..methods.common.interface import Model
 from ..methods.common.misfit import SCORE_COUNT
 
-HIDDEN = "has_bunch", "scores", "slice_moments"
+HIDDEN = "has_bunch", "scores", "slice_moments", "places"
+
+
+def rows_dtype(model: Model) -> np.dtype:
+    return row_dtype(model.pulses, len(model.time_fs), model.bunches)
 
 
 def record_dtype(model: Model) -> np.dtype:
-    bins = len(model.time_fs)
-    formats = ("?",), ("<f4", (SCORE_COUNT,)), ("<f4", (3, bins if model.can_adapt else 1))
-    hidden = [(name, *each) for name, each in zip(HIDDEN, formats)]
-    return np.dtype(row_dtype(model.pulses, bins).descr + hidden)
+    shape = model.moments_shape if model.can_adapt else (3, 1)
+    formats = ("?",), ("<f4", (SCORE_COUNT,)), ("<f4", shape), ("<f8", shape[:-1])
+    return np.dtype(rows_dtype(model).descr + [(name, *each) for name, each in zip(HIDDEN, formats)])
 
 
 def as_rows(records: np.ndarray) -> np.ndarray:

@@ -44,6 +44,9 @@ def explain(segment: Mapping[str, Any]) -> str:
     """What became of a described segment, in words."""
     if segment["outcome"] != ADAPTED:
         return segment.get("reason", "the model fits")
+    if "zero_level" in segment:
+        sources = " and the ".join(dict.fromkeys(filter(None, segment["zero_level"])))
+        return f"learned the {segment['learned']} again; the zero level is from the {sources}"
     times, widths = (format_values(segment[name]) for name in ("pulse_time_fs", "pulse_fwhm_fs"))
     zero = "; the gas monitor fixed the zero level" * segment["zero_from_gas_monitor"]
     return f"learned the {segment['learned']} again; pulses at {times} fs, {widths} fs FWHM{zero}"

@@ -13,7 +13,7 @@ import torch
 
 from ..core.sampling import subsample
 from ..core.status import Status
-from ..methods import dispatch
+from ..methods import adapting
 from ..methods.common.interface import Model
 from .analyzer import Analyzer
 from .changepoints import BLOCK_SHOTS, find_stretches
@@ -86,10 +86,10 @@ def judge_run(
         return JudgedRun(records, segments, workspace)
 
     bunches = {number: segments[number].rows[has_bunch[segments[number].rows]] for number in unfit}
-    samples = (subsample(rows, dispatch.MOST_TO_ADAPT) for rows in bunches.values())
+    samples = (subsample(rows, adapting.MOST_TO_ADAPT) for rows in bunches.values())
     names = {_name(records, rows): records[rows] for rows in samples}
-    adapting = [partial(_adapt, model, name, sample, workspace) for name, sample in names.items()]
-    outcomes = deal(adapting, "adapting the model", "segment")
+    jobs = [partial(_adapt, model, name, sample, workspace) for name, sample in names.items()]
+    outcomes = deal(jobs, "adapting the model", "segment")
     chunks, tasks = [], []
     for (number, rows), name, outcome in zip(bunches.items(), names, outcomes):
         segment = segments[number]
@@ -137,8 +137,8 @@ def _obstacle(model: Model, frozen: bool, bunches: int) -> str | None:
         return f"a {model.method} model cannot adapt; take a lasing-off run and train again"
     if frozen:
         return "it is frozen"
-    if bunches < dispatch.FEWEST_TO_ADAPT:
-        return f"adapting it takes {dispatch.FEWEST_TO_ADAPT} bunches, not {bunches}"
+    if bunches < adapting.FEWEST_TO_ADAPT:
+        return f"adapting it takes {adapting.FEWEST_TO_ADAPT} bunches, not {bunches}"
     return None
 
 
@@ -150,13 +150,13 @@ def _name(records: Records, rows: np.ndarray) -> str:
 def _adapt(model: Model, name: str, sample: Records, workspace: Workspace) -> dict[str, Any] | Refusal:
     """What the model has learned. It is then in the workspace under this name."""
     if (outcome := workspace.adaptation(name)) is None:
-        moments, gem_uj = (torch.from_numpy(sample.read(each)) for each in ("slice_moments", "gem_uj"))
+        read = (torch.from_numpy(sample.read(each)) for each in ("slice_moments", "places", "gem_uj"))
         try:
-            outcome = replace(dispatch.adapt_model(model, moments, gem_uj), dark=None)
-        except dispatch.CannotAdapt as error:
+            outcome = replace(adapting.adapt_model(model, *read), dark=None)
+        except adapting.CannotAdapt as error:
             outcome = Refusal(str(error), error.status)
         workspace.keep_adaptation(name, outcome)
-    return outcome if isinstance(outcome, Refusal) else dispatch.describe_adaptation(outcome)
+    return outcome if isinstance(outcome, Refusal) else adapting.describe_adaptation(outcome)
 
 
 def _measure_again(model_name: str, name: str, chunk: Records, workspace: Workspace) -> Holder:

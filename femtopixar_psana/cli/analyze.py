@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..analysis.analyzer import Analyzer
-from ..analysis.records import record_dtype
+from ..analysis.records import record_dtype, rows_dtype
 from ..analysis.segments import summarise
 from ..analysis.whole_run import JudgedRun, judge_run
 from ..analysis.workspace import Deal
-from ..core.columns import row_dtype
 from ..core.errors import InputError
 from ..core.formatting import format_duration
 from ..core.shot import Shot
@@ -58,7 +57,7 @@ def run(options: Namespace, world: World) -> None:
     )
     job = world.on_root(lambda: job_name(options, [source], dark, about["model_sha256"]))
     # A stream's ranks each keep a running test. Any other source is judged once it has been read.
-    dtype = row_dtype(model.pulses, len(model.time_fs)) if source.live else record_dtype(model)
+    dtype = rows_dtype(model) if source.live else record_dtype(model)
     counters, earlier = Counters(options.counters), []
 
     def take_up(output: Output) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from math import inf
 from pathlib import Path
 
@@ -67,7 +67,15 @@ def add_pulses(parser: ArgumentParser, default: str) -> None:
 
 def add_training(parser: ArgumentParser) -> None:
     add_dark(parser, "default: the run's xtcavDark")
-    add_pulses(parser, f"default {USUAL_PULSES}")
+    add_pulses(parser, f"default: as --lasing shows, or else {USUAL_PULSES}")
+    parser.add_argument(
+        "--bunches", type=int, metavar="N", help="bunches per shot (default: as the frames show)"
+    )
+    parser.add_argument(
+        "--whole-bunch",
+        action=BooleanOptionalAction,
+        help="whether it lases all along (default: as --lasing shows)",
+    )
     parser.add_argument(
         "--axis-fs", type=float, nargs=2, metavar=("FIRST", "LAST"), help="ends of the time axis"
     )

@@ -20,7 +20,7 @@ from ..files.output import Output
 from ..methods.common.interface import Model
 from ..methods.common.sample import collect
 from ..methods.common.settings import TEST_SHOTS, TrainSettings
-from ..methods.dispatch import train_model
+from ..methods.dispatch import bunches_to_find, train_model
 from ..parallel.devices import choose_device
 from ..parallel.world import World
 from ..sources.source import Source
@@ -69,8 +69,10 @@ def _compare(options: Namespace) -> None:
             TEST_SHOTS if test or not off.count else min(TEST_SHOTS, int(TEST_SHARE * off.count))
         )
         unseen = list(islice(test.all_shots() if test else stream, held))
-        off_sample = collect(stream, dark, squares)
-        lasing_sample = collect(_shots(lasing), dark, squares)
+        off_sample = collect(stream, dark, squares, options.bunches)
+        lasing_sample = collect(
+            _shots(lasing), dark, squares, bunches_to_find(settings[options.mask_method], off_sample)
+        )
 
         def trained(chosen: TrainSettings) -> Model:
             note(f"Training a {chosen.kind} model.")

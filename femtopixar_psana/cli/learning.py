@@ -42,8 +42,10 @@ def training_device(wanted: str, kind: str) -> torch.device:
     return device
 
 
-def read_sample(source: Source, world: World, dark: Dark | None, squares: bool, progress: Progress) -> Sample:
-    reading = partial(collect, dark=dark, squares=squares)
+def read_sample(
+    source: Source, world: World, dark: Dark | None, squares: bool, bunches: int | None, progress: Progress
+) -> Sample:
+    reading = partial(collect, dark=dark, squares=squares, bunches=bunches)
     return merge(over_all_shots(source, world, reading, f"reading {source.name}", progress))
 
 
@@ -51,6 +53,7 @@ def describe_model(model: Model, path: Path, seconds: float) -> str:
     info = model.info
     lines = [
         f"Wrote {path} in {seconds:.0f} s.",
+        *([info["mode_reason"]] if "adapted" not in info else []),
         *_origin(info),
         f"Time axis: {model.time_fs[0]:.1f} to {model.time_fs[-1]:.1f} fs in steps of "
         f"{model.template.step_fs:.3g} fs.",

@@ -46,7 +46,7 @@ def _train(parser: ArgumentParser) -> None:
     )
     add.add_output(parser, "MODEL")
     parser.add_argument(
-        "--lasing", metavar="SOURCE", help="a lasing run, to learn where pulses sit; recommended"
+        "--lasing", metavar="SOURCE", help="a lasing run, to learn the mode and the pulses; recommended"
     )
     parser.add_argument("--start", type=path, metavar="MODEL", help="an earlier model to start from")
     parser.add_argument("--method", choices=METHODS, help=f"default {METHODS[0]}")
@@ -97,6 +97,12 @@ def _report(parser: ArgumentParser) -> None:
     """write a result's report, as one HTML file"""
     parser.add_argument("result", type=path, metavar="RESULT")
     add.add_output(parser, "FILE")
+    parser.add_argument(
+        "--resolution-fs",
+        type=rate,
+        metavar="RMS",
+        help="the XTCAV's time resolution, to take out of durations",
+    )
 
 
 def _monitor(parser: ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from argparse import Namespace
 from dataclasses import replace
 
 from ..files.model import load_model, write_model_file
-from ..methods.default.adaptation import retarget_model, retargetable
+from ..methods.adapting import retarget_model, retargetable
 from ..parallel.world import World
 from .common import choose_dark, claimed_output, resolve_folders, source_from
 from .console import show_progress
@@ -24,7 +24,9 @@ def run(options: Namespace, world: World) -> None:
     settings = world.together(lambda: settings_from(options))
     dark = world.from_root(lambda: choose_dark(options, [source], earlier.dark))
     with claimed_output(options, world, [source]) as output:
-        lasing = read_sample(source, world, dark, squares=False, progress=show_progress)
+        lasing = read_sample(
+            source, world, dark, squares=False, bunches=earlier.bunches, progress=show_progress
+        )
 
         def finish() -> None:
             model = retarget_model(earlier, lasing, settings, show_progress)

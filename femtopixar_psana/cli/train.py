@@ -5,12 +5,13 @@ from __future__ import annotations
 import time
 from argparse import Namespace
 from dataclasses import asdict, replace
+from functools import partial
 
 from ..core.job import Job
 from ..files.checkpoints import FileCheckpoints
 from ..files.model import load_model, write_model_file
 from ..methods.common.sample import merge
-from ..methods.dispatch import check_runs, check_start, train_model
+from ..methods.dispatch import bunches_to_find, check_runs, check_start, train_model
 from ..parallel.world import World
 from .common import choose_dark, claimed_output, file_digest, job_name, resolve_folders, source_from
 from .console import note
@@ -33,20 +34,17 @@ def run(options: Namespace, world: World) -> None:
         lambda: job_name(options, off + lasing, dark, len(off), asdict(settings), file_digest(options.start))
     )
     with claimed_output(options, world, off + lasing, name) as output:
-        samples = [
-            read_sample(source, world, dark, settings.kind == "paper", counters) for source in off + lasing
-        ]
+        read = partial(
+            read_sample, world=world, dark=dark, squares=settings.kind == "paper", progress=counters
+        )
+        quiet = merge([read(source, bunches=settings.bunches) for source in off]) if off else None
+        bunches = world.from_root(lambda: bunches_to_find(settings, quiet))
+        lit = read(lasing[0], bunches=bunches) if lasing else None
 
         def finish() -> None:
             job = Job(counters, note, FileCheckpoints(output.folder))
             job = replace(job, device=device) if device else job
-            model = train_model(
-                merge(samples[: len(off)]) if off else None,
-                samples[-1] if lasing else None,
-                settings,
-                start,
-                job,
-            )
+            model = train_model(quiet, lit, settings, start, job)
             origin = {
                 "sources": [source.name for source in off],
                 "source_files": [path.name for source in off for path in source.files],

@@ -25,12 +25,28 @@ class Checkpoints:
     def put(self, name: str, value: Any) -> None:
         pass
 
+    def within(self, part: str) -> Checkpoints:
+        """For one of several parts of a job that use the same names."""
+        return _Within(self, part)
+
     def kept(self, name: str, compute: Callable[[], Value]) -> Value:
         """`compute` must draw no random number, or a resumed job would differ from an unbroken one."""
         value = self.get(name)
         if value is None:
             self.put(name, value := compute())
         return value
+
+
+@dataclass(frozen=True)
+class _Within(Checkpoints):
+    whole: Checkpoints
+    part: str
+
+    def get(self, name: str) -> Any:
+        return self.whole.get(f"{self.part}-{name}")
+
+    def put(self, name: str, value: Any) -> None:
+        self.whole.put(f"{self.part}-{name}", value)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ class Shot:
     `fs_per_px` and `mev_per_px` are signed, along rising index. `origin_px` is the sensor row and
     column of the frame's first pixel, where known. A source sets `status` if it sees a fault.
     `serial` tells the events of a source apart, and orders those of one timestamp. `fiducials` is psana1's.
-    `step` is that of a scan, from 0.
+    `step` is that of a scan, from 0. `beam_energy_mev` is measured before the undulator.
     """
 
     image: np.ndarray | None
@@ -32,3 +32,4 @@ class Shot:
     serial: int = 0
     fiducials: int = -1
     step: int = 0
+    beam_energy_mev: float = nan

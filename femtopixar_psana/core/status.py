@@ -27,6 +27,8 @@ class Status(IntEnum):
     NO_EVENT_ID = 17
     ERROR = 18
     MODEL_MISFIT = 19
+    OTHER_MODE = 20
+    BUNCH_COUNT = 21
 
     @property
     def label(self) -> str:
@@ -58,6 +60,10 @@ ADVICE = {
     Status.ERROR: "the analysis raised an exception inside a producer; its log has the first",
     Status.MODEL_MISFIT: "over many shots, the beam is not the one that the model was made for; "
     "run `femtopixar retarget` on this run",
+    Status.OTHER_MODE: "the model is for lasing along the whole bunch, and this run has short pulses; "
+    "train with this run as --lasing",
+    Status.BUNCH_COUNT: "the screen shows more or fewer separate bunches than the model has; "
+    "train on runs of this set-up, or move twin bunches apart in energy",
 }
 REASONS_JSON = json.dumps({status.value: status.label for status in Status})
 WITHOUT_BUNCH = (Status.NO_FRAME, Status.NO_BUNCH)

@@ -15,7 +15,7 @@ import numpy as np
 from .. import __version__
 from ..analysis.segments import Segment
 from ..analysis.whole_run import JudgedRun
-from ..core.columns import COLUMNS
+from ..core.columns import columns_of
 from ..core.status import REASONS_JSON, Status
 from .hdf5 import FORMAT_VERSIONS, creating
 from .model import write_model
@@ -83,10 +83,10 @@ def describe_steps(
 
 def _create_columns(group: h5py.Group, dtype: np.dtype, rows: int) -> dict[str, h5py.Dataset]:
     datasets = {}
-    for column in COLUMNS:
+    for column in columns_of(dtype):
         shape = (rows, *dtype[column.name].shape)
-        packed = column.per == "bin" and rows > 0  # zero outside the masks, so they shrink well
-        options = {"chunks": (min(rows, CHUNK_ROWS), shape[1]), "compression": 1} if packed else {}
+        packed = column.per.endswith("bin") and rows > 0  # zero outside the masks, so they shrink well
+        options = {"chunks": (min(rows, CHUNK_ROWS), *shape[1:]), "compression": 1} if packed else {}
         datasets[column.name] = group.create_dataset(column.name, shape, column.dtype, **options)
         datasets[column.name].attrs.update(units=column.units, description=column.meaning)
     datasets["status"].attrs["reasons"] = REASONS_JSON

@@ -19,16 +19,16 @@ def median_above(counts: np.ndarray, threshold: float) -> np.ndarray:
     return (votes >= MEDIAN_VOTES).view(np.uint8)
 
 
-def main_islands(region: np.ndarray) -> np.ndarray:
-    """The region without its specks."""
+def main_islands(region: np.ndarray) -> tuple[np.ndarray, int]:
+    """The region without its specks, and how many islands that has."""
     # Tracing outlines touches far fewer pixels than labelling does.
     outlines, _ = cv2.findContours(region, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
     if len(outlines) <= 1:
-        return region
+        return region, len(outlines)
     areas = [cv2.contourArea(outline) + len(outline) / 2 + 1 for outline in outlines]  # Pick's theorem
     least = ISLAND_SHARE * max(areas)
     kept = [outline for outline, area in zip(outlines, areas) if area >= least]
-    return cv2.drawContours(np.zeros_like(region), kept, -1, (1,), cv2.FILLED) & region
+    return cv2.drawContours(np.zeros_like(region), kept, -1, (1,), cv2.FILLED) & region, len(kept)
 
 
 def widen(region: np.ndarray, rows: int, columns: int) -> np.ndarray:

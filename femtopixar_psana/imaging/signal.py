@@ -35,12 +35,14 @@ class Signal:
 
     `counts` is (rows, columns).
     `corner_px` is where `counts[0, 0]` lies on the frame. `level` is the empty screen's, above the dark.
+    `pieces` counts the region's islands, however faint.
     """
 
     counts: np.ndarray
     corner_px: tuple[int, int]
     level: float
     threshold: float
+    pieces: int
 
 
 def crop_signal(image: np.ndarray, pedestal: np.ndarray) -> Signal:
@@ -67,7 +69,7 @@ def crop_signal(image: np.ndarray, pedestal: np.ndarray) -> Signal:
         counts = less(image, pedestal, window)
         counts -= level
         remove_stripes(counts, threshold)
-        core = main_islands(median_above(counts, threshold))
+        core, pieces = main_islands(median_above(counts, threshold))
         for rim, at_edge in zip(RIMS, at_frame_edge):
             if at_edge and np.count_nonzero(core[rim] & (counts[rim] > CLIPPING * threshold)) > 3:
                 raise Rejected(Status.CLIPPED)
@@ -87,7 +89,7 @@ def crop_signal(image: np.ndarray, pedestal: np.ndarray) -> Signal:
     counts *= region
     if not counts.sum() > 0:
         raise Rejected(Status.NO_BUNCH)
-    return Signal(counts, (window[0].start, window[1].start), level, threshold)
+    return Signal(counts, (window[0].start, window[1].start), level, threshold, pieces)
 
 
 def less(image: np.ndarray, pedestal: np.ndarray, window: tuple[slice, slice]) -> np.ndarray:
@@ -147,7 +149,7 @@ def _locate(coarse: np.ndarray, level: float, noise: float) -> tuple[tuple[int, 
     lit = (paired > level + max(4 * noise, 3 * THRESHOLD_OF_PEAK * peak)).view(np.uint8)
     left, top, width, height = cv2.boundingRect(lit)
     window = np.s_[top : top + height, left : left + width]
-    kept = main_islands(widen(lit[window], 1, 1)) & lit[window]
+    kept = main_islands(widen(lit[window], 1, 1))[0] & lit[window]
     x, y, width, height = cv2.boundingRect(kept)
     return (left + x, top + y, width, height), cv2.minMaxLoc(paired[window], kept)[1] - level
 

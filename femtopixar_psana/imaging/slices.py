@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, floor
 
 import numpy as np
 
 from ..core.errors import InputError
 from .bunch import Bunch
+from .islands import split_islands
 
 MIN_BINS, USUAL_BINS, MAX_BINS = 24, 256, 768
 AXIS_MARGIN = 1.08
@@ -21,11 +22,15 @@ class Slices:
 
     `sums` is (3, columns).
     Column 0 lies at `start_fs` from the centre of charge. Energy counts from the crop's middle row.
+    `screen_mev` is where the centre of charge lies on the sensor, and `delay_fs` how far it lies from that of
+    all the bunches.
     """
 
     sums: np.ndarray
     start_fs: float
     fs_per_px: float
+    screen_mev: float
+    delay_fs: float = 0.0
 
     @property
     def time_fs(self) -> np.ndarray:
@@ -39,15 +44,32 @@ def row_energy_mev(bunch: Bunch) -> np.ndarray:
 
 
 def slice_bunch(bunch: Bunch) -> Slices:
+    return _slices(bunch, [bunch.signal.counts])[0]
+
+
+def slice_islands(bunch: Bunch, count: int) -> list[Slices]:
+    """Those of each of so many bunches, in no order. They share the charge as they do the light."""
+    parts = _slices(bunch, split_islands(bunch.signal, count))
+    start_fs = np.average([part.start_fs for part in parts], weights=[part.sums[0].sum() for part in parts])
+    return [replace(part, delay_fs=float(start_fs - part.start_fs)) for part in parts]
+
+
+def _slices(bunch: Bunch, parts: list[np.ndarray]) -> list[Slices]:
     shot, energy = bunch.shot, row_energy_mev(bunch)
     # Small arrays are flipped, so that the crop is read as it lies in memory.
     energy = energy if shot.mev_per_px > 0 else energy[::-1]
-    sums = np.array([np.ones_like(energy), energy, energy * energy]) @ bunch.signal.counts
-    sums = (sums if shot.fs_per_px > 0 else sums[:, ::-1]) * np.float32(
-        shot.charge_pc / sums[0].sum(dtype=float)
+    powers, step_fs = np.array([np.ones_like(energy), energy, energy * energy]), abs(shot.fs_per_px)
+    sums = np.array([powers @ counts for counts in parts])[..., :: 1 if shot.fs_per_px > 0 else -1]
+    totals = sums.sum(axis=2, dtype=float)
+    centres_px = sums[:, 0] @ np.arange(sums.shape[2]) / totals[:, 0]
+    zero_mev = (bunch.signal.corner_px[0] + (shot.origin_px or (0, 0))[0]) * shot.mev_per_px - float(
+        energy[0]
     )
-    centre_px = float(sums[0] @ np.arange(sums.shape[1])) / shot.charge_pc
-    return Slices(sums, -centre_px * abs(shot.fs_per_px), abs(shot.fs_per_px))
+    sums = sums * np.float32(shot.charge_pc / totals[:, 0].sum())
+    return [
+        Slices(own, -float(centre_px) * step_fs, step_fs, float(zero_mev + total[1] / total[0]))
+        for own, centre_px, total in zip(sums, centres_px, totals)
+    ]
 
 
 def choose_time_axis(

@@ -7,7 +7,7 @@ import logging
 from typing import Any
 
 from .. import __version__
-from ..core.columns import COLUMNS
+from ..core.columns import columns_of
 from ..core.shot import Shot
 from ..core.status import REASONS_JSON, Status
 from .events import EventAnalyzer, Values, as_values
@@ -42,7 +42,9 @@ class FemtoPixarDetector:
             "package_version": __version__,
             "method": model.method,
             "scaled_to_gas_monitor": int(model.info["settings"]["scale_to_gem"]),
-            "units": json.dumps({column.name: column.units for column in COLUMNS}),
+            "units": json.dumps(
+                {column.name: column.units for column in columns_of(self._events.analyzer.dtype)}
+            ),
             "reasons": REASONS_JSON,
             "calibration": json.dumps(self._events.read.layout),
             "model": json.dumps(model.info),

@@ -11,7 +11,7 @@ from typing import Any, Union
 import numpy as np
 
 from ..analysis.analyzer import Analyzer
-from ..core.columns import COLUMNS
+from ..core.columns import columns_of
 from ..core.errors import InputError
 from ..core.shot import Shot
 from ..files.by_run import file_for_runs
@@ -93,4 +93,4 @@ class EventAnalyzer:
 
 def as_values(row: np.void) -> Values:
     """Copies, as psana's small-data writer makes none."""
-    return {column.name: row[column.name].copy() for column in COLUMNS}
+    return {column.name: row[column.name].copy() for column in columns_of(row.dtype)}

@@ -1,18 +1,19 @@
-"""A bunch behind a slotted foil, as the XTCAV camera would see it. A model, not a measurement.
+"""A bunch behind a slotted foil, or one or two that lase all along, as the XTCAV camera would see them.
 
-The current is a flat top with two horns. Slice energy follows an RF chirp and the wake of that
-current. Each slot leaves a current bump, a space-charge kick and a narrower slice, lasing or not.
-Microbunching is new on every shot. Lasing takes P/I from a slice, and adds a spread with a long
-tail to low energy, whose variance follows the paper's equation S2.
+It is a model, not a measurement. The current is a flat top with two horns. Slice energy follows an RF chirp
+and the wake of that current. Each slot leaves a current bump, a space-charge kick and a narrower slice,
+lasing or not. Microbunching is new on every shot. Lasing takes P/I from a slice, and adds a spread with a
+long tail to low energy. Its variance follows the paper's equation S2, but for saturation and taper.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import inf
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 from scipy.special import expit
 
 from ..core.shot import Shot
@@ -20,6 +21,9 @@ from ..core.shot import Shot
 FULL_SCALE = 4095
 FIRST_SECOND = 1_150_000_000  # psana counts from 1990
 BEAM_RATE_HZ = 120
+BEAM_ENERGY_MEV, ENERGY_JITTER_MEV = 12_000.0, 2.0
+WHOLE_BUNCH_SHAPE = 50  # of the gamma distribution of its energy, which so varies by 14%
+PROFILE_FS = np.arange(-200, 200.1, 0.25)
 SIGMA_PER_FWHM = 1 / np.sqrt(8 * np.log(2))
 
 
@@ -27,9 +31,9 @@ SIGMA_PER_FWHM = 1 / np.sqrt(8 * np.log(2))
 class Beamline:
     """One set-up of the machine and the camera."""
 
-    slots_fs: tuple[float, ...] = (-8.0, 12.0)
-    pulse_uj: float = 30.0  # the mean; single shots vary by 70%
-    pulse_fwhm_fs: float = 6.5
+    slots_fs: tuple[float, ...] = (-8.0, 12.0)  # with none, the whole bunch lases
+    pulse_uj: float = 30.0  # the mean; behind a slot, single shots vary by 70%
+    pulse_fwhm_fs: float = 6.5  # or that of a whole bunch's spikes
     spikiness: float = 0.0  # depth of the SASE spikes within a pulse
     slot_jitter_fs: float = 2.2
     charge_pc: float = 250.0
@@ -51,6 +55,12 @@ class Beamline:
     pedestal_counts: float = 40.0
     read_noise_counts: float = 6.0
     frame: tuple[int, int] = (256, 288)
+    saturation_mev: float = inf  # a loss that adds half as much variance for each MeV
+    taper_mev: float = inf  # a loss at which trapped electrons add as much again
+    end_lasing: float = 0.0  # of the horns of a whole bunch, beside its core
+    drift_mev: float = 0.0  # of the beam's energy, when it lases
+    beam_energy_noise_mev: float = 0.5
+    twin: tuple[float, float, float] | None = None  # a second bunch's delay, energy and relative lasing
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,11 +68,21 @@ class Truth:
     """What really happened, per pulse. Times count from the centre of charge.
 
     `fwhm_fs` is that of a Gaussian with the pulse's rms width, instrument resolution included.
+    So is `power_gw`, which is of all the pulses on the axis `PROFILE_FS`.
     """
 
     energy_uj: np.ndarray
     time_fs: np.ndarray
     fwhm_fs: np.ndarray | None = None
+    power_gw: np.ndarray | None = None
+
+    @property
+    def duration_fs(self) -> float:
+        """From 10% to 90% of the energy."""
+        if self.power_gw is None or not self.power_gw.any():
+            return np.nan
+        running = np.cumsum(self.power_gw)
+        return float(np.ptp(np.interp((0.1, 0.9), running / running[-1], PROFILE_FS)))
 
 
 def simulate(beamline: Beamline, count: int, seed: int, lasing: bool = True) -> Iterator[tuple[Shot, Truth]]:
@@ -72,10 +92,13 @@ def simulate(beamline: Beamline, count: int, seed: int, lasing: bool = True) -> 
         rng = np.random.default_rng([seed, index])
         fs_per_px = beamline.fs_per_px * rng.normal(1, 0.003)
         charge_pc = beamline.charge_pc * rng.normal(1, 0.01)
-        light, truth = _fire(beamline, fs_per_px, charge_pc, lasing, rng)
+        drift_mev = beamline.drift_mev * lasing
+        light, truth, offset_mev = _fire_all(beamline, fs_per_px, charge_pc, lasing, drift_mev, rng)
         gem_uj = truth.energy_uj.sum() * rng.normal(1, 0.04) + rng.normal(0, 1)
         image = _expose(beamline, pedestal, light, rng)
-        yield Shot(image, fs_per_px, beamline.mev_per_px, charge_pc, gem_uj, _timestamp(index), (0, 0)), truth
+        energy_mev = BEAM_ENERGY_MEV + offset_mev + rng.normal(0, beamline.beam_energy_noise_mev)
+        shot = Shot(image, fs_per_px, beamline.mev_per_px, charge_pc, gem_uj, _timestamp(index), (0, 0))
+        yield replace(shot, beam_energy_mev=energy_mev), truth
 
 
 def simulate_dark(beamline: Beamline, count: int, seed: int) -> Iterator[Shot]:
@@ -104,9 +127,39 @@ def _waves(t: np.ndarray, period_fs: float, rng: np.random.Generator) -> np.ndar
     )
 
 
+def _fire_all(
+    b: Beamline, fs_per_px: float, charge_pc: float, lasing: bool, drift_mev: float, rng: np.random.Generator
+) -> tuple[np.ndarray, Truth, float]:
+    """The light, its truth, and how far the beam's energy is off."""
+    if b.twin is None:
+        return _fire(b, fs_per_px, charge_pc, lasing, drift_mev, rng)
+    (delay_fs, gap_mev, share), half = b.twin, replace(b, charge_pc=b.charge_pc / 2)
+    offset_mev, times_fs = (
+        rng.normal(drift_mev, ENERGY_JITTER_MEV),
+        rng.normal(delay_fs, 2) * np.array([-0.5, 0.5]),
+    )
+    light, truths = np.zeros(b.frame), []
+    for time_fs, energy_mev, strength in zip(times_fs, (-gap_mev / 2, gap_mev / 2), (1, share)):
+        # Each bunch's own jitter is undone, but for a fifth.
+        own, truth, own_mev = _fire(half, fs_per_px, charge_pc / 2, lasing * strength, 0, rng)
+        centre_px = own.sum(0) @ np.arange(own.shape[1]) / own.sum()
+        rows = (b.frame[0] - len(own)) / 2 + (offset_mev + energy_mev - 0.8 * own_mev) / b.mev_per_px
+        shift_px = rows, b.frame[1] / 2 - centre_px + time_fs / fs_per_px
+        light += ndimage.affine_transform(own, (1, 1), np.negative(shift_px), b.frame, order=1)
+        assert truth.power_gw is not None
+        power_gw = np.interp(PROFILE_FS - time_fs, PROFILE_FS, truth.power_gw)
+        truths.append(replace(truth, time_fs=truth.time_fs + time_fs, power_gw=power_gw))
+    truths.sort(key=lambda truth: truth.time_fs[0])
+    per_pulse = (
+        np.concatenate([getattr(t, name) for t in truths]) for name in ("energy_uj", "time_fs", "fwhm_fs")
+    )
+    whole = replace(Truth(*per_pulse), power_gw=np.sum([vars(truth)["power_gw"] for truth in truths], axis=0))
+    return light, whole, offset_mev
+
+
 def _fire(
-    b: Beamline, fs_per_px: float, charge_pc: float, lasing: bool, rng: np.random.Generator
-) -> tuple[np.ndarray, Truth]:
+    b: Beamline, fs_per_px: float, charge_pc: float, lasing: float, drift_mev: float, rng: np.random.Generator
+) -> tuple[np.ndarray, Truth, float]:
     step_fs = abs(fs_per_px)
     columns = fft.next_fast_len(int(1.7 * b.length_fs / abs(b.fs_per_px)), real=True)
     t = (np.arange(columns) - columns / 2 + rng.uniform(-0.05, 0.05) * columns) * step_fs
@@ -135,28 +188,41 @@ def _fire(
     energy_uj = rng.gamma(2, b.pulse_uj / 2, len(slots_fs)) * lasing
     sigma_fs = b.pulse_fwhm_fs * SIGMA_PER_FWHM * rng.lognormal(0, 0.1, (len(slots_fs), 1))
     shapes = _gaussian(t, rng.normal(slots_fs, 0.4)[:, None], sigma_fs)
+    if not b.slots_fs:  # the horns are mismatched, and the gain varies along the core
+        energy_uj = rng.gamma(WHOLE_BUNCH_SHAPE, b.pulse_uj / WHOLE_BUNCH_SHAPE, 1) * lasing
+        core = expit((rng.normal(0.32, 0.01) - np.abs(x - rng.normal(0, 0.01))) / 0.025)
+        gain = np.exp(0.15 * _waves(t, b.length_fs, rng).real)
+        shapes = (current * gain * (core + b.end_lasing * (1 - core)))[None]
     shapes *= np.exp(b.spikiness * _waves(t, 0.8 * b.pulse_fwhm_fs, rng).real)
     shapes /= shapes.sum(axis=1, keepdims=True)
     losses_mev = energy_uj[:, None] * shapes / np.maximum(slice_pc, 0.05 * slice_pc.max())
-    heating_mev = b.heating_mev * rng.lognormal(0, 0.15, len(slots_fs))
-    added_mev2 = heating_mev @ losses_mev * np.cbrt(current)
+    heating_mev = b.heating_mev * rng.lognormal(0, 0.15 if b.slots_fs else 0.02, len(shapes))
+    loss_mev = losses_mev.sum(axis=0)
+    law = 1 / (1 + loss_mev / b.saturation_mev) + loss_mev / b.taper_mev
+    if not b.slots_fs:
+        law *= np.exp(0.1 * _waves(t, 2 * b.pulse_fwhm_fs, rng).real)
+    added_mev2 = heating_mev @ losses_mev * np.cbrt(current) * law
 
-    density = _phase_space(b, mean_mev + rng.normal(0, 2), spread_mev, losses_mev.sum(axis=0), added_mev2)
+    offset_mev = rng.normal(drift_mev, ENERGY_JITTER_MEV)
+    density = _phase_space(b, mean_mev + offset_mev, spread_mev, loss_mev, added_mev2)
     flat_top_pc = b.charge_pc * abs(b.fs_per_px) / b.length_fs
     scale = b.peak_counts * np.sqrt(2 * np.pi) * b.spread_mev / abs(b.mev_per_px) / flat_top_pc
     light = _blur_and_shear(b, density * slice_pc * scale, step_fs)
     arrival_fs = t + b.shear_fs_per_mev * mean_mev - np.average(t, weights=slice_pc)
     time_fs = shapes @ arrival_fs
     rms_fs = np.sqrt(shapes @ arrival_fs**2 - time_fs**2 + b.resolution_fs**2)
-    truth = Truth(energy_uj, time_fs, rms_fs / SIGMA_PER_FWHM)
-    return light[:: int(np.sign(b.mev_per_px)), :: int(np.sign(fs_per_px))], truth
+    running_uj = np.cumsum(energy_uj @ shapes)
+    power_gw = np.gradient(np.interp(PROFILE_FS, arrival_fs + step_fs / 2, running_uj), PROFILE_FS)
+    power_gw = ndimage.gaussian_filter1d(power_gw, b.resolution_fs / (PROFILE_FS[1] - PROFILE_FS[0]))
+    truth = Truth(energy_uj, time_fs, rms_fs / SIGMA_PER_FWHM, power_gw)
+    return light[:: int(np.sign(b.mev_per_px)), :: int(np.sign(fs_per_px))], truth, offset_mev
 
 
 def _phase_space(
     b: Beamline, mean_mev: np.ndarray, spread_mev: np.ndarray, loss_mev: np.ndarray, added_mev2: np.ndarray
 ) -> np.ndarray:
     """Each slice's distribution over the energy rows, built from its characteristic function."""
-    usual_loss_mev = b.pulse_uj / b.pulse_fwhm_fs * b.length_fs / b.charge_pc
+    usual_loss_mev = b.pulse_uj / b.charge_pc * (b.length_fs / b.pulse_fwhm_fs if b.slots_fs else 1.5)
     span_mev = abs(b.chirp_mev) + 2 * b.wake_mev + 12 * b.spread_mev + max(40, 11 * usual_loss_mev)
     rows = fft.next_fast_len(int(span_mev / abs(b.mev_per_px)), real=True)
     omega = 2 * np.pi * fft.rfftfreq(rows, abs(b.mev_per_px))[:, None]

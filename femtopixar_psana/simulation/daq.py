@@ -22,7 +22,9 @@ EBEAM = Detector(
     (2, 0, 0),
     {
         "damageMask": (np.uint32, 0),
-        **dict.fromkeys(("ebeamDumpCharge", "ebeamXTCAVAmpl", "ebeamXTCAVPhase"), (np.float64, 0)),
+        **dict.fromkeys(
+            ("ebeamDumpCharge", "ebeamXTCAVAmpl", "ebeamXTCAVPhase", "ebeamL3Energy"), (np.float64, 0)
+        ),
     },
 )
 GAS_DETECTOR = Detector("gasdet", "gasdet", (1, 0, 0), dict.fromkeys(("f11ENRC", "f12ENRC"), (np.float64, 0)))
@@ -56,6 +58,7 @@ def record(beamline: Beamline, shots: Iterable[Shot]) -> Iterator[Event]:
                 "ebeamDumpCharge": shot.charge_pc / ELECTRON_PC,
                 "ebeamXTCAVAmpl": AMPLITUDE_MV * abs(beamline.fs_per_px / shot.fs_per_px),
                 "ebeamXTCAVPhase": PHASE_DEG - 180 * (shot.fs_per_px > 0),
+                "ebeamL3Energy": shot.beam_energy_mev,
             }
             readings[GAS_DETECTOR.name] = dict.fromkeys(GAS_DETECTOR.fields, shot.gem_uj / 1e3)
         yield Event(shot.timestamp, readings, {} if index % BEAM_RATE_HZ else pv_values(beamline))

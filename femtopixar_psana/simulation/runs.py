@@ -47,4 +47,5 @@ def write_simulated_run(
             file["timestamp"] = list(truths)
             file["pulse_energy_uj"] = [truth.energy_uj for truth in truths.values()]
             file["pulse_time_fs"] = [truth.time_fs for truth in truths.values()]
+            file["duration_fs"] = [truth.duration_fs for truth in truths.values()]
     return f"exp={EXPERIMENT},run={run},dir={folder}"

@@ -16,6 +16,7 @@ from .calibration import (
     CALIBRATION_NAMES,
     DAMAGE_BITS,
     ELECTRON_PC,
+    ENERGY_DAMAGE_BIT,
     PHASE_DAMAGE_BIT,
     REGION_NAMES,
     SIMULATED_PV,
@@ -26,6 +27,7 @@ from .source import Request
 
 Reader = Callable[[Any], Any]
 BEAM_FIELDS = ("damageMask", "ebeamDumpCharge", "ebeamXTCAVAmpl", "ebeamXTCAVPhase")
+BEAM_ENERGY_FIELD = "ebeamL3Energy"
 
 
 class Daq(ABC):
@@ -41,6 +43,10 @@ class Daq(ABC):
     @abstractmethod
     def beam(self, name: str) -> list[Reader]:
         """For the `BEAM_FIELDS`."""
+
+    @abstractmethod
+    def beam_energy(self, name: str) -> Reader:
+        """For the `BEAM_ENERGY_FIELD`, which a run may lack."""
 
     @abstractmethod
     def gas_monitor(self, name: str) -> list[Reader]:
@@ -74,6 +80,7 @@ class EventReader:
         self.simulated = SIMULATED_PV in daq.pvs
         self._daq, self._frame = daq, daq.camera(layout["camera"])
         self._beam = daq.beam(layout["ebeam"]) if "ebeam" in layout else []
+        self._beam_energy = daq.beam_energy(layout["ebeam"]) if "ebeam" in layout else lambda _: None
         self._gem = daq.gas_monitor(layout["gem"]) if "gem" in layout else []
         self._phase_deg = as_number(layout.get(PHASE, ""))
         self._damage_bits = DAMAGE_BITS if self._phase_deg is None else DAMAGE_BITS & ~PHASE_DAMAGE_BIT
@@ -91,13 +98,15 @@ class EventReader:
         if frame is not None:  # at SLAC, PVs have been wrong on events without a frame
             self._refresh_pvs(event)
             image, origin_px = self._placed(frame)
-        status, charge_pc = Status.NO_BEAM_DATA, nan
+        status, charge_pc, beam_energy_mev = Status.NO_BEAM_DATA, nan, nan
         if beam and None not in beam:
             damage, electrons, amplitude_mv, phase_deg = beam
             phase_deg = phase_deg if self._phase_deg is None else self._phase_deg
             fs_per_px, mev_per_px, status = pixel_scales(self._pvs, float(amplitude_mv), float(phase_deg))
             status = Status.BEAM_DATA_DAMAGED if damage & self._damage_bits else status
             charge_pc = float(electrons) * ELECTRON_PC
+            if not damage & ENERGY_DAMAGE_BIT:  # the DAQ writes 0 for a value that it lacks
+                beam_energy_mev = float(self._beam_energy(event) or nan)
         if image is None:
             status = Status.NO_FRAME if frame is None else Status.BAD_FRAME
         return Shot(
@@ -112,6 +121,7 @@ class EventReader:
             serial=timestamp if serial is None else serial,
             fiducials=fiducials,
             step=self._daq.step(),
+            beam_energy_mev=beam_energy_mev,
         )
 
     def _refresh_pvs(self, event: Any) -> None:

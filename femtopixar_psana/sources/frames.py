@@ -32,7 +32,7 @@ class FrameFile(Source):
             self.simulated = _is_set(file, "simulated")
             self.read_from = {"camera": "/image"}
             self._values = {"timestamp": np.arange(self._stored), "step": np.zeros(self._stored, int)}
-            for name in (*BEAM_VALUES, "gem_uj", "timestamp", "step"):
+            for name in (*BEAM_VALUES, "gem_uj", "beam_energy_mev", "timestamp", "step"):
                 if name in request.use:
                     self._values[name] = np.broadcast_to(_number(name, request.use[name]), self._stored)
                     self.read_from[name] = request.use[name]

@@ -18,6 +18,7 @@ from ..core.shot import Shot
 from ..core.status import ADVICE, WITHOUT_BUNCH, Rejected, Status
 from ..imaging.bunch import find_bunch
 from ..imaging.dark import Dark
+from ..imaging.islands import count_islands
 from ..methods.common.interface import Model
 from .verdict import BAD_LOSS, DOUBTFUL_LOSS, count_statuses, main_loss
 
@@ -39,6 +40,7 @@ def inspect_run(shots: Iterable[Shot], dark: Dark | None, model: Model | None) -
     """Without a dark, each frame's own background stands in for it."""
     values = []
     counts: Counter[Status] = Counter()
+    islands: Counter[int] = Counter()
 
     def measurable() -> Iterator[Shot]:
         for shot in shots:
@@ -46,6 +48,7 @@ def inspect_run(shots: Iterable[Shot], dark: Dark | None, model: Model | None) -
             try:
                 bunch = find_bunch(shot if dark else replace(shot, dark_subtracted=True), dark)
                 light, peak = float(bunch.counts.sum()), float(bunch.counts.max())
+                islands[count_islands(bunch.signal)] += 1
             except Rejected as rejected:
                 status = rejected.status
             counts[status] += 1
@@ -69,6 +72,9 @@ def inspect_run(shots: Iterable[Shot], dark: Dark | None, model: Model | None) -
     if counts[Status.OK]:
         scales = (_median(each[np.isfinite(lights)]) for each in (fs_per_px, mev_per_px, charge_pc))
         yield Finding(OK, "calibration", "{:.3g} fs and {:.3g} MeV a pixel; {:.0f} pC".format(*scales))
+        ((bunches_seen, frames),) = islands.most_common(1)
+        if bunches_seen > 1:
+            yield Finding(OK, "bunches", f"{bunches_seen} apart, on {frames} of {counts[Status.OK]} frames")
         yield lag_finding(lights, charge_pc)
     if np.isfinite(gem_uj).any():
         yield Finding(
@@ -78,7 +84,8 @@ def inspect_run(shots: Iterable[Shot], dark: Dark | None, model: Model | None) -
         yield Finding(
             WARNING, "gas monitor", "no readings, so results go unchecked; name one with --use gem=NAME"
         )
-    if records:
+    if model and records:
+        yield Finding(OK, "model's mode", model.mode)
         yield from _model_findings(judge_in_memory(analyzer, records))
 
 
@@ -149,6 +156,10 @@ def _model_findings(run: JudgedRun) -> Iterator[Finding]:
     delay = f", {np.median(delays_fs):.1f} fs apart" if len(delays_fs) else ""
     verb = "would be adapted, and then fit" if adapted else "fits"
     yield Finding(OK, "model", f"{verb} {len(good)} of {len(rows)} bunches: {energies} uJ on average{delay}")
+    if len(durations_fs := good["duration_fs"][good["pulse_count"] > 0]):
+        yield Finding(
+            OK, "duration", f"{np.median(durations_fs):.1f} fs from 10% to 90%, time resolution included"
+        )
 
 
 def _jitter(values: np.ndarray) -> np.ndarray:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import base64
 import io
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from html import escape
 from pathlib import Path
 from string import Template
@@ -17,19 +18,20 @@ from ..analysis.segments import ADAPTED, FITS, explain
 from ..core.formatting import format_values
 from ..core.sampling import subsample
 from ..core.status import ADVICE, Status
-from ..files.hdf5 import reading
 from ..files.loading import Result
-from ..files.result import ROWS
+from .durations import Durations, durations_of, power_blocks
 from .plots import against_gas_monitor, by_pulse, histograms, panels, say_empty
 from .verdict import Verdict, clear_shots, count_statuses
 
-BLOCK_ROWS = 1 << 15
-SHOWN_PROFILES, TREND_POINTS, FEWEST_PER_POINT = 200, 60, 25
+SHOWN_PROFILES, TREND_POINTS, FEWEST_PER_POINT, SHOWN_DOTS = 200, 60, 25, 3000
 
 
-def report_page(result: Result, verdict: Verdict) -> str:
+def report_page(result: Result, verdict: Verdict, durations: Durations | None = None) -> str:
     counts = count_statuses(result["status"])
-    figures = {"Pulses": _distributions, "Power": _profiles} if result.good.any() else {}
+    durations = durations or durations_of(result)
+    figures: dict[str, Callable[[Result], Figure]] = {}
+    figures |= {"Pulses": _distributions, "Power": _profiles} if result.good.any() else {}
+    figures |= {"Duration": partial(_durations, durations)} if len(durations.rows) else {}
     figures |= {"Over the run": _trends} if len(result.good) else {}
     losses = [
         (status.label, f"{count:,}", f"{count / len(result.good):.1%}", ADVICE[status])
@@ -80,11 +82,9 @@ def _distributions(result: Result) -> Figure:
 def _profiles(result: Result) -> Figure:
     good, time_fs = result.good, result.time_fs
     shown, total, profiles = subsample(np.flatnonzero(good), SHOWN_PROFILES), np.zeros(len(time_fs)), []
-    with reading(result.path, "result") as file:
-        for first in range(0, len(good), BLOCK_ROWS):
-            block = file[ROWS]["power_gw"][first : first + BLOCK_ROWS]
-            total += block[good[first : first + BLOCK_ROWS]].sum(0, dtype=float)
-            profiles.append(block[shown[shown // BLOCK_ROWS == first // BLOCK_ROWS] - first])
+    for rows, block in power_blocks(result, good):
+        total += block.sum(0, dtype=float)
+        profiles.append(block[np.isin(rows, shown)])
     power = np.concatenate(profiles)
     figure, ((mean, each),) = panels(1, 2)
     figure.set_size_inches(11, 3.6)
@@ -99,6 +99,21 @@ def _profiles(result: Result) -> Figure:
     masked = time_fs[power.any(0)] if power.any() else time_fs
     for ax in (mean, each):
         ax.set(xlabel="time from the centre of charge (fs)", xlim=(masked[0] - 5, masked[-1] + 5))
+    return figure
+
+
+def _durations(durations: Durations, result: Result) -> Figure:
+    figure, ((spread, against),) = panels(1, 2)
+    figure.set_size_inches(11, 3.3)
+    label, each = "10% to 90% of the energy (fs)", {"as measured": durations.measured_fs}
+    if durations.corrected_fs is not None:
+        each[f"less a resolution of {durations.resolution_fs:g} fs"] = durations.corrected_fs
+    histograms(spread, each, label)
+    shown = subsample(np.arange(len(durations.rows)), SHOWN_DOTS)
+    against.plot(
+        result["total_energy_uj"][durations.rows[shown]], durations.measured_fs[shown], ".", markersize=3
+    )
+    against.set(xlabel="energy of the shot (µJ)", ylabel=label)
     return figure
 
 

@@ -16,6 +16,7 @@ from ..analysis.inspection import Inspection, Reference
 from ..core.shot import Shot
 from ..core.status import ADVICE, Rejected, Status
 from ..methods.common.curves import FWHM_PER_SIGMA, unit_pulse
+from ..methods.common.interface import PULSES
 from .plots import panels, say_empty
 
 TITLE_LETTERS = 55
@@ -103,11 +104,16 @@ def _draw_power(ax: Axes, inspection: Inspection, trusted: bool) -> None:
     )
     ax.plot(time_fs, power, label="best estimate")
     ax.fill_between(time_fs, power - error, power + error, alpha=0.3, label="1 sigma")
-    ax.plot(time_fs, row["pulse_energy_uj"] @ gaussians, "--", color="C1", linewidth=1, label="Gaussians")
+    if inspection.model.mode == PULSES:
+        ax.plot(time_fs, row["pulse_energy_uj"] @ gaussians, "--", color="C1", linewidth=1, label="Gaussians")
+    for number, own_gw in enumerate(row["bunch_power_gw"] if inspection.model.bunches > 1 else (), 1):
+        ax.plot(time_fs, own_gw, "--", color=f"C{number}", linewidth=1, label=f"pulse {number}")
     energies = ", ".join(
         f"{e:.1f} ± {s:.1f}" for e, s in zip(row["pulse_energy_uj"], row["pulse_energy_err_uj"])
     )
     delay = f", {row['delay_fs']:.1f} fs apart" if row["pulse_count"] >= 2 else ""
+    if row["pulse_count"] == len(centres_fs) == 1:
+        delay = f", {row['duration_fs']:.1f} ± {row['duration_err_fs']:.1f} fs from 10% to 90%"
     ax.set(xlabel="time (fs)", ylabel="X-ray power (GW)")
     ax.set_title(f"{'' if trusted else 'not to be trusted: '}{energies} µJ{delay}", fontsize="medium")
     ax.legend(loc="upper left", fontsize="x-small")

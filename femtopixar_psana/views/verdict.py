@@ -11,6 +11,7 @@ from ..analysis.segments import ADAPTED, FLAGGED
 from ..core.formatting import format_values
 from ..core.status import ADVICE, WITHOUT_BUNCH, Status
 from ..files.loading import Result
+from .durations import Durations, durations_of
 from .statistics import fit_line
 
 GOOD, DOUBTFUL, BAD = "good", "doubtful", "bad"
@@ -52,7 +53,7 @@ def clear_shots(result: Result | np.ndarray) -> np.ndarray:
     return result["pulse_count"] == result["pulse_energy_uj"].shape[1]
 
 
-def judge(result: Result) -> Verdict:
+def judge(result: Result, durations: Durations | None = None) -> Verdict:
     good = result.good
     loss, reason = main_loss(count_statuses(result["status"]))
     adapted, testing = _testing(result)
@@ -82,7 +83,8 @@ def judge(result: Result) -> Verdict:
     sentences += [
         f"{good.sum():,} of {len(good):,} events are usable.",
         *testing,
-        *(_pulses(result) if lases else []),
+        *(_pulses(result) + (durations or durations_of(result)).sentences() if lases else []),
+        *_zero_level(result),
         monitor,
     ]
     return Verdict(level, headline, sentences)
@@ -125,6 +127,19 @@ def _pulses(result: Result) -> list[str]:
         )
         sentences.append("It has {:.2f} times the first's energy ({:.2f} to {:.2f}).".format(*ratio))
     return sentences
+
+
+def _zero_level(result: Result) -> list[str]:
+    """Of bunches that lase all along. An adapted model's stands in the table of steps."""
+    info = result.about["model"]
+    learned = [bunch for bunch in info.get("bunches", [info]) if bunch.get("zero_error_uj")]
+    if not learned or all(
+        segment["outcome"] == ADAPTED for segment in result.segments or [{"outcome": None}]
+    ):
+        return []
+    sources = " and the ".join(dict.fromkeys(bunch["zero_level"] for bunch in learned))
+    errors = format_values([bunch["zero_error_uj"] for bunch in learned])
+    return [f"The zero level is from the {sources}, to {errors} µJ. The error bars include that."]
 
 
 def _gas_monitor(result: Result, lases: bool) -> tuple[str, bool]:

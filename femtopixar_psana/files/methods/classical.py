@@ -40,7 +40,7 @@ def to_values(model: ClassicalModel) -> Values:
 
 def from_values(values: Values, dark: Dark | None, info: dict[str, Any]) -> ClassicalModel:
     options = (values[name] for name in ("mask_bins", "equation", "s2_scale", "scale_to_gem"))
-    return ClassicalModel(dark, info, basis_from(values), torch.from_numpy(values["groups"]), *options)
+    return ClassicalModel(dark, info, basis_from(values), None, torch.from_numpy(values["groups"]), *options)
 
 
 def migrate(values: Values, version: int) -> Values:

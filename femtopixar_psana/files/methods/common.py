@@ -15,13 +15,14 @@ from ..schema import Field, Schema, Values
 
 Network = TypeVar("Network", bound=nn.Module)
 
+MEAN_BUNCH = {
+    "time_fs": Field("the time axis, from the centre of charge", "fs", ("T",)),
+    "current_ka": Field("mean current", "kA", ("T",)),
+    "energy_mev": Field("mean slice energy, up to a constant", "MeV", ("T",)),
+    "variance_mev2": Field("mean slice energy variance", "MeV^2", ("T",)),
+}
 BUNCH: Schema = {
-    "mean_bunch": {
-        "time_fs": Field("the time axis, from the centre of charge", "fs", ("T",)),
-        "current_ka": Field("mean current", "kA", ("T",)),
-        "energy_mev": Field("mean slice energy, up to a constant", "MeV", ("T",)),
-        "variance_mev2": Field("mean slice energy variance", "MeV^2", ("T",)),
-    },
+    "mean_bunch": MEAN_BUNCH,
     "summary_range": {
         "centre": Field("median log charge, log length, skew, two chirp terms and spread", shape=(6,)),
         "tolerance": Field("how far a familiar bunch may lie from the centre", shape=(6,)),
@@ -41,22 +42,24 @@ BASIS: Schema = {
 }
 
 
+def template_values(template: Template) -> Values:
+    return {name: getattr(template, name) for name in MEAN_BUNCH}
+
+
+def template_from(values: Values) -> Template:
+    return Template(*(torch.from_numpy(values[name]) for name in MEAN_BUNCH))
+
+
 def bunch_values(template: Template, summary_range: SummaryRange) -> Values:
     return {
-        "mean_bunch": {
-            "time_fs": template.time_fs,
-            "current_ka": template.current_ka,
-            "energy_mev": template.energy_mev,
-            "variance_mev2": template.variance_mev2,
-        },
+        "mean_bunch": template_values(template),
         "summary_range": {"centre": summary_range.centre, "tolerance": summary_range.tolerance},
     }
 
 
 def bunch_from(values: Values) -> tuple[Template, SummaryRange]:
-    mean = (values["mean_bunch"][name] for name in ("time_fs", "current_ka", "energy_mev", "variance_mev2"))
     limits = (values["summary_range"][name] for name in ("centre", "tolerance"))
-    return Template(*map(torch.from_numpy, mean)), SummaryRange(*map(torch.from_numpy, limits))
+    return template_from(values["mean_bunch"]), SummaryRange(*map(torch.from_numpy, limits))
 
 
 def basis_values(basis: Basis) -> Values:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ...imaging.dark import Dark
+from ...methods.common.template import Template
 from ...methods.default.inpainter import INPUT_CHANNELS, Inpainter
 from ...methods.default.limits import Limits
 from ...methods.default.model import FastModel
@@ -44,8 +45,7 @@ LIMITS = {
     "noise_level": Field("rms response that counts as an unfamiliar bunch"),
     "detection_sigmas": DETECTION,
 }
-SCHEMA: Schema = {
-    **BUNCH,
+INPAINTER: Schema = {
     "reference": {
         "mean": Field("of the deviations from the mean bunch, less the slots", UNITS, (3, "T")),
         "precision": Field("their inverse covariance, flattened", f"1/({UNITS})^2", ("3T", "3T")),
@@ -56,19 +56,23 @@ SCHEMA: Schema = {
         "detail_scale": Field("rms of each filtered channel", UNITS, (3,)),
         "weights": Field("the 1-D U-Net's state", kind="weights"),
     },
+}
+HELD_OUT = Field("deviations of lasing-off shots, which set the limits", UNITS, ("shots", 3, "T"))
+SCHEMA: Schema = {
+    **BUNCH,
+    **INPAINTER,
     "prior": PRIOR,
     "uncertainty": {
         "zero_covariance": Field("of the pulses' zero levels", "uJ^2", ("P", "P")),
         "error_scale": Field("factor on the fit's errors"),
     },
     "limits": LIMITS,
-    "held_out": Field("deviations of lasing-off shots, which set the limits", UNITS, ("shots", 3, "T")),
+    "held_out": HELD_OUT,
 }
 
 
-def to_values(model: FastModel) -> Values:
-    inpainter, uncertainty = model.inpainter, model.uncertainty
-    return bunch_values(model.template, model.limits.summary_range) | {
+def inpainter_values(inpainter: Inpainter) -> Values:
+    return {
         "reference": {"mean": inpainter.reference.mean, "precision": inpainter.reference.precision},
         "network": {
             "scale": inpainter.scale,
@@ -76,6 +80,23 @@ def to_values(model: FastModel) -> Values:
             "detail_scale": inpainter.detail_scale,
             "weights": inpainter.network.state_dict(),
         },
+    }
+
+
+def inpainter_from(values: Values, template: Template) -> Inpainter:
+    network = values["network"]
+    return Inpainter(
+        GaussianReference(template, **members(values["reference"], "mean", "precision")),
+        network=network_from(lambda: UNet(INPUT_CHANNELS, 2, len(template.time_fs)), network["weights"]),
+        **members(network, "scale", "high_pass", "detail_scale"),
+    )
+
+
+def to_values(model: FastModel) -> Values:
+    uncertainty = model.uncertainty
+    return {
+        **bunch_values(model.template, model.limits.summary_range),
+        **inpainter_values(model.inpainter),
         "prior": {name: getattr(model.prior, name) for name in PRIOR},
         "uncertainty": {
             "zero_covariance": uncertainty.zero_covariance,
@@ -87,24 +108,19 @@ def to_values(model: FastModel) -> Values:
 
 
 def from_values(values: Values, dark: Dark | None, info: dict[str, Any]) -> FastModel:
-    (template, summary_range), network = bunch_from(values), values["network"]
-    inpainter = Inpainter(
-        GaussianReference(template, **_members(values["reference"], "mean", "precision")),
-        network=network_from(lambda: UNet(INPUT_CHANNELS, 2, len(template.time_fs)), network["weights"]),
-        **_members(network, "scale", "high_pass", "detail_scale"),
-    )
-    prior = _members(values["prior"], *PRIOR)
+    template, summary_range = bunch_from(values)
+    prior = members(values["prior"], *PRIOR)
     prior["window_fs"] = tuple(values["prior"]["window_fs"].tolist())
     return FastModel(
         dark,
         info,
-        inpainter,
+        inpainter_from(values, template),
         PulsePrior(template.step_fs, **prior),
-        Uncertainty(**_members(values["uncertainty"], "zero_covariance", "error_scale")),
-        Limits(summary_range, **_members(values["limits"], *LIMITS)),
+        Uncertainty(**members(values["uncertainty"], "zero_covariance", "error_scale")),
+        Limits(summary_range, **members(values["limits"], *LIMITS)),
         torch.from_numpy(values["held_out"]),
     )
 
 
-def _members(values: Values, *names: str) -> Values:
+def members(values: Values, *names: str) -> Values:
     return {name: torch.from_numpy(v) if isinstance(v := values[name], np.ndarray) else v for name in names}

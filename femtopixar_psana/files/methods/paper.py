@@ -60,6 +60,7 @@ def from_values(values: Values, dark: Dark | None, info: dict[str, Any]) -> Pape
         dark,
         info,
         basis_from(values),
+        None,
         network_from(lambda: ImageUNet(network["width"]), network["weights"]),
         Geometry(
             geometry["mask_px"], training_span, geometry["max_gap_px"], search_span, geometry["dummy_start"]

@@ -23,7 +23,7 @@ def to_values(model: PolynomialModel) -> Values:
 
 
 def from_values(values: Values, dark: Dark | None, info: dict[str, Any]) -> PolynomialModel:
-    return PolynomialModel(dark, info, basis_from(values), values["mask_bins"])
+    return PolynomialModel(dark, info, basis_from(values), None, values["mask_bins"])
 
 
 def migrate(values: Values, version: int) -> Values:

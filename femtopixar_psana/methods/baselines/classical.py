@@ -55,7 +55,7 @@ class ClassicalModel(PlainModel):
     def mask_fs(self) -> float | None:
         return self.mask_bins and self.mask_bins * self.template.step_fs
 
-    def worker(self, device: torch.device) -> ClassicalWorker:
+    def own_worker(self, device: torch.device) -> ClassicalWorker:
         return ClassicalWorker(self, device)
 
     def describe(self) -> list[str]:
@@ -137,7 +137,7 @@ def train_classical(
     )
     width = round(settings.mask_fs / template.step_fs) if settings.mask_fs else None
     groups = group_shots(off.shots[held:], settings.groups or GROUPS)
-    model = ClassicalModel(None, off.info(held), basis, groups, width, "s1", None, scale_to_gem=False)
+    model = ClassicalModel(None, off.info(held), basis, None, groups, width, "s1", None, scale_to_gem=False)
     if settings.equation == "s2" and lasing is not None:
         shots, _ = choose_lasing(lasing, template, summary_range)
         model = replace(model, equation="s2", s2_scale=_s2_scale(model, shots))
@@ -171,7 +171,7 @@ def _standardised(profiles: Tensor) -> Tensor:
 
 def _s2_scale(model: ClassicalModel, lasing: Sequence[Reduced]) -> float:
     """Energy conservation: over a run, both equations must give the same energy."""
-    worker = model.worker(CPU)
+    worker = model.own_worker(CPU)
     totals = torch.cat([lasing_between(*worker.compare(chunk)).sum(2) for chunk in chunks(lasing)])[
         :, [LOSS, SPREAD]
     ]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Optional
 
 import torch
 from torch import Tensor
@@ -12,7 +11,6 @@ from torch.linalg import cholesky_ex, solve_triangular
 
 from ...core.errors import InputError
 from ...core.job import Job
-from ...core.progress import Progress
 from ..common.interface import Findings
 from ..common.masks import MaskLayout, as_mask, mask_bins
 from ..common.plain_readout import (
@@ -25,17 +23,13 @@ from ..common.plain_readout import (
     unit_noise,
     with_noise,
 )
-from ..common.sample import Reduced, Sample, slice_batch
-from ..common.selection import LasingOff, choose_lasing
+from ..common.sample import Reduced, slice_batch
+from ..common.selection import LasingOff
 from ..common.settings import TrainSettings
-from ..common.template import Template
 
 MAX_DEGREE = 13
 LIT_SHARE = 0.2  # of the peak current; fainter slices have no steady centroid
 LEAST_PIVOT = 1e-4  # of the first; below that, the slices do not determine a degree's coefficient
-
-# From the deviations (shots, 3, bins) of the lasing-off shots, and of the lasing ones if there are any.
-MaskFinder = Callable[[Template, Tensor, Optional[Tensor], TrainSettings, Progress], MaskLayout]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +42,7 @@ class PolynomialModel(PlainModel):
     def mask_fs(self) -> float:
         return self.mask_bins * self.template.step_fs
 
-    def worker(self, device: torch.device) -> PolynomialWorker:
+    def own_worker(self, device: torch.device) -> PolynomialWorker:
         return PolynomialWorker(self, device)
 
     def describe(self) -> list[str]:
@@ -114,14 +108,10 @@ def regress(terms: Tensor, values: Tensor, used: Tensor) -> Tensor:
     return solve_triangular(root.mT, whitened * converges[..., None], upper=True)[..., 0]
 
 
-def train_polynomial(
-    off: LasingOff, lasing: Sample | None, settings: TrainSettings, job: Job, find_masks: MaskFinder
-) -> PolynomialModel:
-    """Only the masks' width and window are learned, and the noise."""
+def train_polynomial(off: LasingOff, masks: MaskLayout, settings: TrainSettings, job: Job) -> PolynomialModel:
+    """Only the noise is learned."""
     held = held_out_count(off)
     template, summary_range = mean_bunch(off)
-    on = None if lasing is None else choose_lasing(lasing, template, summary_range)[1]
-    masks = find_masks(template, template.deviations(off.moments), on, settings, job.progress)
     # Wherever the first masks fall, there must be room for the last.
     first, last = masks.window_fs
     lacking_fs = (2 * (settings.pulse_count - 1) * masks.bins + 2) * template.step_fs - (last - first)
@@ -133,4 +123,4 @@ def train_polynomial(
     basis = Basis(
         template, summary_range, masks.sigma_fs, window_fs, unit_noise(settings.pulse_count, off.time_fs)
     )
-    return with_noise(PolynomialModel(None, off.info(held), basis, masks.bins), off.shots[:held], job)
+    return with_noise(PolynomialModel(None, off.info(held), basis, None, masks.bins), off.shots[:held], job)

@@ -15,6 +15,8 @@ from ...imaging.dark import Dark
 from .sample import Reduced
 from .template import Template
 
+PULSES, WHOLE_BUNCH, TWINS = "pulses", "whole bunch", "twin bunches"
+
 
 @dataclass(frozen=True, eq=False)
 class Findings:
@@ -22,8 +24,9 @@ class Findings:
 
     `mask` is (shots, bins). `moments` gives those of the shots and of their lasing-off references, each
     as (shots, 3, bins). `pictures` is the references of a method that draws its own, in a `Square`'s units.
-    `scores` (shots, SCORE_COUNT) are as in `misfit.py`. `slice_moments` (shots, 3, bins) are what a method
-    that can adapt has read from the frames.
+    `scores` (shots, SCORE_COUNT) are as in `misfit.py`. `slice_moments` (shots, 3, bins) and `places_of`
+    the shots are what a method that can adapt has read from the frames. Twin bunches have each one's
+    findings in `parts`, and (shots, bunches, ...) of what was read.
     """
 
     columns: dict[str, Tensor]
@@ -32,6 +35,8 @@ class Findings:
     scores: Tensor
     pictures: Tensor | None = None
     slice_moments: Tensor | None = None
+    places: Tensor | None = None
+    parts: Sequence[Findings] = ()
 
 
 class Worker(Protocol):
@@ -46,8 +51,8 @@ class Worker(Protocol):
 class AdaptiveWorker(Worker, Protocol):
     """That of a model that `can_adapt`."""
 
-    def measure(self, moments: Tensor) -> Findings:
-        """From the `slice_moments` of earlier findings."""
+    def measure(self, moments: Tensor, places: Tensor) -> Findings:
+        """From the `slice_moments` and `places` of earlier findings."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,12 +62,19 @@ class Model(ABC):
     `info` records how the model was made: settings, shot counts, losses and the noise floor.
     """
 
-    method: ClassVar[str]
+    mode: ClassVar[str] = PULSES
     needs_squares: ClassVar[bool] = False
-    can_adapt: ClassVar[bool] = False
 
     dark: Dark | None
     info: dict[str, Any]
+
+    @property
+    @abstractmethod
+    def method(self) -> str: ...
+
+    @property
+    def can_adapt(self) -> bool:
+        return False
 
     @property
     @abstractmethod
@@ -84,6 +96,15 @@ class Model(ABC):
     @abstractmethod
     def describe(self) -> list[str]:
         """Sentences on what is particular to this model."""
+
+    @property
+    def bunches(self) -> int:
+        return 1
+
+    @property
+    def moments_shape(self) -> tuple[int, ...]:
+        """Of one shot's `Findings.slice_moments`."""
+        return 3, len(self.template.time_fs)
 
     @property
     def masks(self) -> int:

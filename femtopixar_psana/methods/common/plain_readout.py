@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -14,9 +15,11 @@ from ...core.job import Job
 from ...core.status import Status
 from ...core.tensors import full_float32, moved
 from .columns import detection_threshold, nearest_pulse_sums, pulse_columns, with_status
+from .cross_check import CheckedWorker
 from .curves import FWHM_PER_SIGMA
+from .duration import with_duration
 from .gaussian_fit import GaussianFit
-from .interface import Findings, Model
+from .interface import Findings, Model, Worker
 from .misfit import as_scores
 from .sample import Reduced, chunks
 from .selection import LasingOff
@@ -51,7 +54,19 @@ class Basis:
 
 @dataclass(frozen=True, eq=False)
 class PlainModel(Model):
+    """Its `check` gives the error bars and may flag a shot. Models of 0.2.0 and before have none."""
+
     basis: Basis
+    check: Model | None
+
+    def worker(self, device: torch.device) -> Worker:
+        own = self.own_worker(device)
+        return (
+            CheckedWorker(own, self.check, device, self.basis.noise.detection_sigmas) if self.check else own
+        )
+
+    @abstractmethod
+    def own_worker(self, device: torch.device) -> Worker: ...
 
     @property
     def template(self) -> Template:
@@ -165,7 +180,9 @@ class PlainReadout:
         familiar = self.basis.summary_range.familiar_current(template, template.deviations(measured))
         status = torch.where(familiar, Status.OK, Status.UNFAMILIAR_BUNCH)
         return Findings(
-            with_status(columns, status, noise.detection_sigmas, self._must_resolve),
+            with_status(
+                with_duration(columns, self.time_fs), status, noise.detection_sigmas, self._must_resolve
+            ),
             mask,
             lambda: (measured, reference),
             as_scores(mask[:, :0], ~familiar),

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
+from statistics import mode
 
 import numpy as np
 import torch
@@ -14,21 +15,28 @@ from torch import Tensor
 
 from ...core.shot import Shot
 from ...core.status import Rejected
+from ...core.tensors import upload
 from ...imaging.bunch import Bunch, find_bunch
 from ...imaging.dark import Dark
+from ...imaging.islands import count_islands
 from ...imaging.moments import SliceBatch
-from ...imaging.slices import Slices, slice_bunch
+from ...imaging.slices import Slices, slice_bunch, slice_islands
 from ...imaging.square import Square, cut_square
 
 CHUNK_SHOTS = 256
+DELAY_FS, SCREEN_MEV, BEAM_MEV = range(3)
 
 
 @dataclass(frozen=True, eq=False)
 class Reduced:
+    """`slices` are of all the light. `islands` are those of each bunch, if there are several."""
+
     slices: Slices
     gem_uj: float
+    beam_energy_mev: float
     order: tuple[int, int]  # timestamp and serial
     square: Square | None = None
+    islands: tuple[Slices, ...] = ()
     digest: bytes = b""  # of a training shot's pixels, which tells copies of one frame
 
 
@@ -42,21 +50,35 @@ class Sample:
     def taken(self, rows: Iterable[int]) -> Sample:
         return Sample([self.shots[row] for row in rows], self.left_out.copy())
 
+    @property
+    def bunches(self) -> int:
+        """How many most of the shots have."""
+        return mode([len(shot.islands) or 1 for shot in self.shots] or [1])
 
-def reduce_bunch(bunch: Bunch, square: bool) -> Reduced:
+
+def reduce_bunch(bunch: Bunch, square: bool, bunches: int = 1) -> Reduced:
     shot = bunch.shot
     return Reduced(
-        slice_bunch(bunch), shot.gem_uj, (shot.timestamp, shot.serial), cut_square(bunch) if square else None
+        slice_bunch(bunch),
+        shot.gem_uj,
+        shot.beam_energy_mev,
+        (shot.timestamp, shot.serial),
+        cut_square(bunch) if square else None,
+        tuple(slice_islands(bunch, bunches)) if bunches > 1 else (),
     )
 
 
-def collect(shots: Iterable[Shot], dark: Dark | None, squares: bool = False) -> Sample:
+def collect(
+    shots: Iterable[Shot], dark: Dark | None, squares: bool = False, bunches: int | None = None
+) -> Sample:
+    """Without a number of `bunches`, each shot has as many as stand apart on its frame."""
     sample = Sample()
     for shot in shots:
         try:
             bunch = find_bunch(shot, dark)
             digest = hashlib.sha256(bunch.signal.counts.tobytes()).digest()
-            sample.shots.append(replace(reduce_bunch(bunch, squares), digest=digest))
+            reduced = reduce_bunch(bunch, squares, bunches or count_islands(bunch.signal))
+            sample.shots.append(replace(reduced, digest=digest))
         except Rejected as rejected:
             sample.left_out[rejected.status.label] += 1
     return sample
@@ -74,6 +96,12 @@ def merge(samples: Iterable[Sample]) -> Sample:
 
 def slice_batch(shots: Sequence[Reduced], device: torch.device) -> SliceBatch:
     return SliceBatch.of([shot.slices for shot in shots], device)
+
+
+def places_of(shots: Sequence[Reduced], device: torch.device) -> Tensor:
+    """(shots, 3): `Slices.delay_fs`, `Slices.screen_mev` and the beam's energy."""
+    places = [(shot.slices.delay_fs, shot.slices.screen_mev, shot.beam_energy_mev) for shot in shots]
+    return upload(np.array(places, float), device)
 
 
 def chunks(shots: Sequence[Reduced], size: int = CHUNK_SHOTS) -> list[Sequence[Reduced]]:

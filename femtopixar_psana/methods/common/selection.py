@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import inf, isfinite
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,11 @@ from .summary import SummaryRange, fit_summary_range
 from .template import Template, fit_template
 
 OUTLIER_SIGMAS = 6.0
-MIXED_SHARE, SUSPECT_SIGMAS = 0.02, 4.0  # a run with this many clear pulses holds weaker ones too
+MIXED_SHARE, SUSPECT_SIGMAS = (
+    0.005,
+    4.0,
+)  # a run with this many clear pulses in one place holds weaker ones too
+NOISIEST = 1.5  # of a shot's own noise, beside the usual
 PASSES = 5
 FEWEST_TO_JUDGE = 50
 MOST_TO_MODEL = 4000
@@ -43,10 +49,12 @@ class LasingOff:
 
     def info(self, held: int) -> dict[str, Any]:
         """For `Model.info`, if `held` shots do not train."""
+        readings = [shot.gem_uj for shot in self.shots if isfinite(shot.gem_uj)]
         return {
             "training_shots": len(self.shots) - held,
             "validation_shots": held,
             "left_out": dict(self.left_out),
+            "gem_pedestal_uj": median(readings) if readings else 0.0,
         }
 
 
@@ -119,6 +127,7 @@ def _ordinary(moments: Tensor, time_fs: Tensor, score_pulses: PulseScorer) -> Te
     Lasing shots widen the noise model and so hide among the rest; each pass uncovers weaker ones.
     """
     trusted = kept = torch.ones(len(moments), dtype=torch.bool)
+    mixed = False
     for _ in range(PASSES if len(moments) >= FEWEST_TO_JUDGE else 0):
         modelled = subsample(moments[trusted], MOST_TO_MODEL)
         template = fit_template(modelled, time_fs)
@@ -126,12 +135,14 @@ def _ordinary(moments: Tensor, time_fs: Tensor, score_pulses: PulseScorer) -> Te
         responses = score_pulses(template, template.deviations(modelled), deviations)
         # Lasing only raises a response, so the lower half still shows the noise.
         low, middle = responses[trusted].quantile(responses.new_tensor([0.16, 0.5]), dim=0)
-        sigmas = ((responses - middle) / (middle - low)).amax(1)
+        sigmas = (responses - middle) / (middle - low)
+        # Pulses come back to the same place. A shot with strong microbunching responds all along.
+        mixed = mixed or bool((sigmas > OUTLIER_SIGMAS).double().mean(0).max() > MIXED_SHARE)
+        sigmas = sigmas.amax(1) / (1.48 * sigmas.abs().median(1).values).clamp(1, 1 if mixed else NOISIEST)
         residuals = fit_summary_range(template, deviations[trusted]).residuals(template, deviations)
         kept = (sigmas <= OUTLIER_SIGMAS) & (residuals.abs() <= 1.5).all(1)
         # In a mixed run, mere suspects stay out of the next pass's model, which then judges them fairly.
-        mixed = kept.double().mean() < 1 - MIXED_SHARE
-        before, trusted = trusted, trusted & kept & ~(mixed & (sigmas > SUSPECT_SIGMAS))
+        before, trusted = trusted, trusted & kept & ~(sigmas > (SUSPECT_SIGMAS if mixed else inf))
         if before.sum() - trusted.sum() <= 0.005 * len(moments):
             break
     return kept

@@ -45,13 +45,16 @@ class TrainSettings:
     groups: int | None = None
     equation: str = "s1"
     scale_to_gem: bool = False
+    bunches: int | None = None
+    whole_bunch: bool | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
             object.__setattr__(self, field.name, _plain(getattr(self, field.name)))
-        most_pulses = 2 if self.kind == "paper" else MAX_PULSES
+        most_pulses = self.most_pulses
         rules = {
             "pulses": (1 <= self.pulse_count <= most_pulses, f"from 1 to {most_pulses}"),
+            "bunches": (self.bunches is None or 1 <= self.bunches <= MAX_PULSES, f"from 1 to {MAX_PULSES}"),
             "mask_fs": (self.mask_fs is None or 0 < self.mask_fs < inf, "a positive number"),
             "window_fs": (_ascends(self.window_fs), "two times, the earlier first"),
             "axis_fs": (_ascends(self.axis_fs), "two times, the earlier first"),
@@ -85,6 +88,10 @@ class TrainSettings:
     @property
     def pulse_count(self) -> int:
         return USUAL_PULSES if self.pulses is None else self.pulses
+
+    @property
+    def most_pulses(self) -> int:
+        return 2 if self.kind == "paper" else MAX_PULSES
 
     @property
     def kind(self) -> str:

@@ -49,6 +49,16 @@ class Template:
         """The rms slice spread."""
         return (self.current_ka @ self.variance_mev2 / self.current_ka.sum()).sqrt()
 
+    @property
+    def resolution_limit_fs(self) -> float:
+        """The rms time resolution is no worse: a blur limits how sharply the current's logarithm bends."""
+        lit, log_current = (
+            self.current_ka > END_SHARE * self.current_ka.max(),
+            self.current_ka.clamp(min=1e-9).log(),
+        )
+        bend = (2 * log_current[2:-2] - log_current[4:] - log_current[:-4])[lit[4:] & lit[:-4]]
+        return 2 * self.step_fs / float(bend.max().clamp(min=1e-6).sqrt())
+
     @cached_property
     def summary_weights(self) -> Tensor:
         """(3, bins, 4): sums over each channel that measure a whole bunch, in units of the mean one."""

@@ -13,10 +13,8 @@ from ...core.errors import InputError
 from ...core.progress import Progress, silent
 from ...core.sampling import subsample
 from ...core.status import ADVICE, Status
-from ..common.interface import Model
 from ..common.masks import check_masks
 from ..common.misfit import SIGNIFICANCE, TOLERANCE
-from ..common.sample import Sample, by_reason, moments_of
 from ..common.settings import TrainSettings
 from .calibration import FEWEST_READINGS, ROUNDS, Calibration, Free, Run, calibrate, with_readings
 from .candidates import (
@@ -28,26 +26,11 @@ from .candidates import (
     with_new_reference,
 )
 from .guess import likeliest_width
+from .lasing_mode import mode_against_monitor, mode_against_off
 from .model import FastModel
 
 EXCESS_SCATTER = 1.4  # about the gas monitor's line, beyond which the noise is learned again
 ZERO_PER_SCORE = 6.0  # a changed bunch may move the zero level by so many sigmas for each that shows
-
-
-def retargetable(model: Model) -> FastModel:
-    if not isinstance(model, FastModel):
-        raise InputError(
-            f"only a fast model learns where the pulses are, and this is a {model.method} one; train again"
-        )
-    return model
-
-
-def retarget_model(model: Model, lasing: Sample, settings: TrainSettings, progress: Progress) -> FastModel:
-    model, shots = retargetable(model), subsample(lasing.shots, MOST_SHOTS)
-    if not shots:
-        raise InputError(f"the lasing run has no usable shot (left out: {by_reason(lasing.left_out)})")
-    gem_uj = torch.tensor([shot.gem_uj for shot in shots], dtype=torch.float64)
-    return adapt(model, moments_of(shots, model.time_fs), gem_uj, settings, progress)
 
 
 def adapt(
@@ -86,6 +69,7 @@ def _least_changed(
     reference, deviations = model.inpainter.reference, model.template.deviations(moments)
     familiar = model.limits.summary_range.familiar_current(model.template, deviations)
     run = Run(deviations[familiar], gem_uj=None if gem_uj is None else gem_uj[familiar])
+    _require_short_pulses(model, deviations, familiar, gem_uj)
     candidates: list[Candidate] = []
     try:
         if 2 * familiar.sum() <= len(familiar):
@@ -118,6 +102,21 @@ def _least_changed(
     return best.accepted()
 
 
+def _require_short_pulses(
+    model: FastModel, deviations: Tensor, familiar: Tensor, gem_uj: Tensor | None
+) -> None:
+    if 2 * familiar.sum() > len(familiar):
+        whole_bunch = mode_against_off(
+            model.template, model.held_out.double(), deviations[familiar]
+        ).whole_bunch
+    else:
+        whole_bunch = (
+            gem_uj is not None and mode_against_monitor(model.template, deviations, gem_uj).whole_bunch
+        )
+    if whole_bunch:
+        raise CannotAdapt("the whole bunch lases; train with this run as --lasing", Status.UNMASKED_LASING)
+
+
 def _keeps_its_noise(candidate: Candidate) -> bool:
     return bool(not candidate.problem and candidate.line and candidate.line.error_scale < EXCESS_SCATTER)
 
@@ -138,6 +137,6 @@ def _require_masked_lasing(candidate: Candidate) -> None:
     if -line.zero_uj.sum() > allowed_uj + SIGNIFICANCE * line.zero_covariance.sum().sqrt():
         raise CannotAdapt(
             f"the gas monitor sees {-line.zero_uj.sum():.0f} uJ that the pulses do not hold, so the bunch "
-            "lases elsewhere too; train with --method classical",
+            "lases elsewhere too; train with this run as --lasing",
             Status.UNMASKED_LASING,
         )

@@ -34,6 +34,10 @@ SHOTS_FOR_A_GUESS = 400
 FEWEST_READINGS = 150
 
 
+class TooFewPulses(InputError):
+    """The lasing run does not show as many as are asked for."""
+
+
 class Free(IntEnum):
     """What is learned. Each includes those before it."""
 
@@ -190,7 +194,7 @@ def _clear(posterior: Posterior) -> Tensor:
     sigmas = posterior.energy_uj / posterior.variance_uj2.sqrt()
     clear, by_chance = (sigmas > CLEAR_SIGMAS).all(1), (sigmas < -CLEAR_SIGMAS).all(1)
     if clear.sum() < max(FEWEST_CLEAR_SHOTS, LEAST_CLEAR_SHARE * len(clear), 4 * int(by_chance.sum())):
-        raise InputError(
+        raise TooFewPulses(
             f"only {int(clear.sum())} of {len(clear)} shots of the lasing run show {sigmas.shape[1]} "
             "pulse(s) above the noise; check that it lases, "
             "and that --pulses is not more than can be told apart in it"

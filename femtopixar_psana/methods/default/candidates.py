@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from ...core.errors import InputError
 from ...core.progress import Progress
 from ...core.sampling import subsample
 from ...core.status import ADVICE, Status
+from ..common.interface import AdaptiveWorker, Model
 from ..common.masks import check_masks
 from ..common.misfit import misfits
 from ..common.settings import TrainSettings
@@ -151,10 +152,21 @@ def from_lasing_alone(
     return with_new_reference(found, run, moments[familiar], info, Free.NOISE)
 
 
+class OwnTest(NamedTuple):
+    largest_score: float
+    error_uj: Tensor
+    problem: CannotAdapt | None
+
+
 def _tested(model: FastModel, line: MonitorLine | None, moments: Tensor) -> Candidate:
-    worker = model.worker(torch.device("cpu"))
-    batches = [worker.measure(batch) for batch in moments.split(worker.batch_shots)]
-    sums = torch.cat([each.scores for each in batches if each.scores is not None]).sum(0)
+    return Candidate(model, line, *own_test(model, moments, moments.new_zeros(len(moments), 3)))
+
+
+def own_test(model: Model, moments: Tensor, places: Tensor) -> OwnTest:
+    """How a model does on the shots that it was learned from; see `Candidate`."""
+    worker = cast(AdaptiveWorker, model.worker(torch.device("cpu")))
+    batches = list(map(worker.measure, moments.split(worker.batch_shots), places.split(worker.batch_shots)))
+    sums = torch.cat([each.scores for each in batches]).sum(0)
     status, error_uj = (
         torch.cat([each.columns[name] for each in batches]) for name in ("status", "pulse_energy_err_uj")
     )
@@ -165,4 +177,4 @@ def _tested(model: FastModel, line: MonitorLine | None, moments: Tensor) -> Cand
     elif misfits(sums.numpy(), len(moments), model.info["training_shots"]):
         problem = CannotAdapt("the model does not fit these shots even once it has learned from them")
     largest = float(sums.abs().max()) / len(moments)
-    return Candidate(model, line, largest, error_uj.nanmedian(0).values, problem)
+    return OwnTest(largest, error_uj.nanmedian(0).values, problem)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -49,7 +50,9 @@ class Inpainter:
     def _whole_table(self) -> FillTable:
         return FillTable(self.reference.precision)
 
-    def prepare(self, residuals: Tensor, masked_bins: Tensor, filler: Filler | None = None) -> Inpainting:
+    def prepare(
+        self, residuals: Tensor, masked_bins: Tensor, filler: Callable[[Tensor], Tensor] | None = None
+    ) -> Inpainting:
         linear = (filler or Filler(self._whole_table, masked_bins))(residuals)
         mask = as_mask(masked_bins, self.reference.template.time_fs)[:, None]
         # Centred again, since the first centring knew what the mask hides.

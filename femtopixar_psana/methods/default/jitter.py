@@ -33,7 +33,12 @@ def jitter_covariance(deviations: Tensor, template: Template, always: Tensor) ->
     """The sum of the modes, each sized to make the shots most likely. `always` is known to be there too."""
     modes = list(_modes(deviations, template))
     flat = subsample(deviations, MOST_SHOTS).flatten(1)
-    freedom = len(flat) * (1 - 1 / len(deviations))
+    sizes = likeliest_sizes(flat, modes, always, len(flat) * (1 - 1 / len(deviations)))
+    return _summed(modes, sizes, always)
+
+
+def likeliest_sizes(flat: Tensor, modes: Sequence[Mode], always: Tensor, freedom: float) -> list[float]:
+    """Factors on the modes' covariances, for residuals (shots, values) with so many degrees of freedom."""
     sizes = [1.0] * len(modes)
     for _ in range(ROUNDS):
         precision = torch.cholesky_inverse(torch.linalg.cholesky(always + _summed(modes, sizes, always)))
@@ -45,7 +50,7 @@ def jitter_covariance(deviations: Tensor, template: Template, always: Tensor) ->
             / float(size * freedom * (precision[at, at] * mode).sum() + 1)
             for (at, mode), size in zip(modes, sizes)
         ]
-    return _summed(modes, sizes, always)
+    return sizes
 
 
 def _summed(modes: Sequence[Mode], sizes: Sequence[float], like: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.linalg import cholesky_ex, solve_triangular
 
-from ..common.template import LASING
+from ..common.template import CURRENT, LASING
 
 
 class FillTable:
@@ -36,6 +36,19 @@ class Filler:
         known = deviations.flatten(1).scatter(1, self._hidden, 0.0)
         filled = solve_factored(self._root, (known @ self._columns).gather(1, self._in_table)[..., None])
         return known.scatter(1, self._hidden, -filled[..., 0]).view_as(deviations)
+
+
+class WholeFiller:
+    """The same with every bin masked. That is one matrix for all shots."""
+
+    def __init__(self, precision: Tensor) -> None:
+        bins = len(precision) // 3
+        root = cholesky_ex(precision[bins:, bins:]).L
+        self._regression = -solve_factored(root, precision[bins:, :bins]).T
+
+    def __call__(self, deviations: Tensor) -> Tensor:
+        current = deviations[:, CURRENT]
+        return torch.cat([current, current @ self._regression], dim=1).view_as(deviations)
 
 
 def solve_factored(root: Tensor, columns: Tensor) -> Tensor:

@@ -13,8 +13,9 @@ from ...core.formatting import format_values
 from ...core.tensors import moved
 from ..common.columns import with_status
 from ..common.curves import FWHM_PER_SIGMA
+from ..common.duration import with_duration
 from ..common.interface import Findings, Model
-from ..common.sample import Reduced, slice_batch
+from ..common.sample import Reduced, places_of, slice_batch
 from ..common.template import Template
 from .estimator import Estimator
 from .inpainter import Inpainter
@@ -89,11 +90,13 @@ class FastWorker:
 
     def __call__(self, batch: Sequence[Reduced], masks_fs: Tensor | None = None) -> Findings:
         moments = slice_batch(batch, self._device).on_axis(self._estimator.template.time_fs)
-        return self.measure(moments, masks_fs)
+        return self.measure(moments, places_of(batch, self._device), masks_fs)
 
     @torch.inference_mode()
-    def measure(self, moments: Tensor, masks_fs: Tensor | None = None) -> Findings:
-        """From moments (shots, 3, bins) on the model's axis, which are all that this method reads."""
+    def measure(
+        self, moments: Tensor, places: Tensor | None = None, masks_fs: Tensor | None = None
+    ) -> Findings:
+        """From moments (shots, 3, bins) on the model's axis, which are all that short pulses need."""
         estimator, template = self._estimator, self._estimator.template
         deviations = template.deviations(moments.double())
         if masks_fs is None:
@@ -106,11 +109,12 @@ class FastWorker:
         significance = columns["pulse_energy_uj"] / columns["pulse_energy_err_uj"]
         status, scores = self._limits.judge(estimator, found, significance)
         return Findings(
-            with_status(columns, status, self._limits.detection_sigmas),
+            with_status(with_duration(columns, template.time_fs), status, self._limits.detection_sigmas),
             found.mask,
             lambda: (template.moments(found.measured), template.moments(found.inpainted)),
             scores=scores,
             slice_moments=moments,
+            places=places,
         )
 
     @cached_property

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from ...core.progress import Progress
-from ..common.masks import MaskLayout, check_masks
+from ..common.masks import MaskLayout
 from ..common.settings import TrainSettings
 from ..common.template import Template
-from .calibration import ROUNDS, Calibration, Free, Run, calibrate
 from .covariance import fit_reference
 from .filters import MatchedFilters
-from .guess import likeliest_width, without_lasing
+from .guess import without_lasing
+from .prior import PulsePrior
 from .search import REACH_SIGMAS
 
 
@@ -22,17 +21,7 @@ def pulse_scores(template: Template, off: Tensor, tested: Tensor) -> Tensor:
     return filters(tested.flatten(1) @ reference.whitening)[:, 2]
 
 
-def mask_layout(
-    template: Template, off: Tensor, lasing: Tensor | None, settings: TrainSettings, progress: Progress
-) -> MaskLayout:
-    """See `MaskFinder`."""
-    check_masks(template, settings)
-    reference = fit_reference(off, template)
-    if lasing is None:
-        prior = without_lasing(reference, settings)
-    else:
-        start = Calibration(reference, likeliest_width(reference, lasing, settings))
-        prior = calibrate(start, Run(lasing), Free.PULSES, ROUNDS[Free.PULSES], settings, progress).prior
+def mask_layout(prior: PulsePrior) -> MaskLayout:
     time_fs, reach_fs = (
         prior.slot_fs + prior.centroid_fs,
         REACH_SIGMAS * prior.slot_covariance.diagonal().sqrt(),

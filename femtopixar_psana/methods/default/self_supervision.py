@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from ..common.masks import mask_bins
 from ..common.template import LASING
 from ..common.training_loop import ROUND_STEPS, TrainingPlan
 from .inpainter import Inpainter, Inpainting
+from .linear import WholeFiller
 from .prior import PulsePrior, shifted
 from .search import MaskSearch
 from .unet import UNet
@@ -27,14 +29,7 @@ WEIGHT_DECAY = 0.05
 AVERAGING = 0.98
 
 MaskedBatch = tuple[Tensor, Inpainting]
-
-
-@dataclass(frozen=True, eq=False)
-class _Slots:
-    """Residuals (shots, 3, bins), and draws of their slots' places (shots, draws, P)."""
-
-    residuals: Tensor
-    place: Tensor
+Batches = Callable[[], MaskedBatch]
 
 
 class _Loss:
@@ -60,36 +55,50 @@ class _Loss:
         return (error[:, LASING] @ self._smoothing).square()
 
 
-def inpainting_plan(
-    inpainter: Inpainter,
-    training: Tensor,
-    validation: Tensor,
-    prior: PulsePrior,
-    rounds: int,
-    earlier: dict[str, Tensor] | None,
-) -> TrainingPlan:
-    """For lasing-off deviations (shots, 3, bins). The learning rate falls to zero over the `rounds`."""
+def at_slots(inpainter: Inpainter, prior: PulsePrior, deviations: Tensor) -> Batches:
+    """Most masks lie on that shot's slots, which tells the network where they are."""
     template, search = inpainter.reference.template, MaskSearch(prior, inpainter.reference, lasing=False)
     (first, last), centroid_fs = template.core_fs, prior.centroid_fs
-    imprints = shifted(prior.imprint, search.bins)
+    imprints, residuals = shifted(prior.imprint, search.bins), deviations - inpainter.reference.mean
+    places = torch.stack([search(residuals, draw=True).place for _ in range(PLACEMENT_DRAWS)], dim=1)
 
-    def placed(deviations: Tensor) -> _Slots:
-        residuals = deviations - inpainter.reference.mean
-        place = torch.stack([search(residuals, draw=True).place for _ in range(PLACEMENT_DRAWS)], dim=1)
-        return _Slots(residuals, place)
-
-    def masked(shots: _Slots) -> MaskedBatch:
-        """Most masks lie on that shot's slots, which tells the network where they are."""
-        rows = torch.randint(len(shots.place), (BATCH_SHOTS,))
-        place = shots.place[rows, torch.randint(PLACEMENT_DRAWS, (BATCH_SHOTS,))]
-        batch = template.centred(shots.residuals[rows] - imprints[place, torch.arange(prior.pulses)].sum(1))
+    def masked() -> MaskedBatch:
+        rows = torch.randint(len(places), (BATCH_SHOTS,))
+        place = places[rows, torch.randint(PLACEMENT_DRAWS, (BATCH_SHOTS,))]
+        batch = template.centred(residuals[rows] - imprints[place, torch.arange(prior.pulses)].sum(1))
         centres_fs = template.time_fs[search.bins[place]] + centroid_fs
         centres_fs[:ANYWHERE_SHOTS].uniform_(first, last)
         return batch, inpainter.prepare(batch, mask_bins(centres_fs, template.time_fs, prior.mask_bins))
 
-    learned_from, judged_on = placed(training), placed(validation)
-    held = [masked(judged_on) for _ in range(VALIDATION_BATCHES)]
-    loss, steps = _Loss(inpainter, float(prior.sigma_fs.mean()), held), max(1, rounds * ROUND_STEPS)
+    return masked
+
+
+def everywhere(inpainter: Inpainter, deviations: Tensor) -> Batches:
+    """One mask covers the whole bunch."""
+    reference, every_bin = inpainter.reference, torch.arange(deviations.shape[2]).expand(BATCH_SHOTS, -1)
+    residuals, filler = (
+        reference.template.centred(deviations - reference.mean),
+        WholeFiller(reference.precision),
+    )
+
+    def masked() -> MaskedBatch:
+        batch = residuals[torch.randint(len(residuals), (BATCH_SHOTS,))]
+        return batch, inpainter.prepare(batch, every_bin, filler)
+
+    return masked
+
+
+def inpainting_plan(
+    inpainter: Inpainter,
+    training: Batches,
+    validation: Batches,
+    sigma_fs: float,
+    rounds: int,
+    earlier: dict[str, Tensor] | None,
+) -> TrainingPlan:
+    """For lasing-off shots, and pulses of this rms width. The learning rate ends at zero."""
+    held = [validation() for _ in range(VALIDATION_BATCHES)]
+    loss, steps = _Loss(inpainter, sigma_fs, held), max(1, rounds * ROUND_STEPS)
 
     def validation_loss(network: UNet) -> float:
         return sum(float(loss(replace(inpainter, network=network), *batch)) for batch in held) / len(held)
@@ -102,7 +111,7 @@ def inpainting_plan(
     return TrainingPlan(
         inpainter.network,
         optimiser,
-        lambda: loss(inpainter, *masked(learned_from)),
+        lambda: loss(inpainter, *training()),
         validation_loss,
         PATIENCE_ROUNDS,
         scheduler=ChainedScheduler([decay, warm_up]),

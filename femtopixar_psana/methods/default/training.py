@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from math import isfinite
-from statistics import median
+from typing import Any
 
 import torch
 
@@ -22,15 +22,17 @@ from ..common.training_loop import run_training
 from .calibration import FEWEST_READINGS, ROUNDS, Calibration, Free, Run, calibrate, with_readings
 from .candidates import from_lasing_alone
 from .carry_over import carried_covariance, carried_weights
+from .choosing import Choice, choose_mode
 from .covariance import fit_reference
 from .finishing import estimated, finish_model
 from .guess import likeliest_width, without_lasing
 from .inpainter import untrained_inpainter
+from .lasing_mode import mode_against_monitor
 from .model import FastModel
 from .prior import PulsePrior
 from .readout import Uncertainty
 from .reference import GaussianReference
-from .self_supervision import inpainting_plan
+from .self_supervision import at_slots, inpainting_plan
 
 VALIDATION_SHARE = 0.1
 MOST_VALIDATION_SHOTS, MOST_CALIBRATION_SHOTS, MOST_LASING_ALONE = 1500, 8000, 4000
@@ -38,12 +40,16 @@ FEWEST_FOR_NETWORK = 40
 ROUNDS_WITH_NETWORK = 2
 
 
+def validation_count(off: LasingOff) -> int:
+    """None of a handful: all are needed for the mean, and they cannot train a network."""
+    shots = len(off.shots)
+    return min(round(VALIDATION_SHARE * shots), MOST_VALIDATION_SHOTS) if shots >= FEWEST_FOR_NETWORK else 0
+
+
 def train_fast(
     off: LasingOff, lasing: Sample | None, settings: TrainSettings, start: FastModel | None, job: Job
 ) -> FastModel:
-    held = min(round(VALIDATION_SHARE * len(off.shots)), MOST_VALIDATION_SHOTS)
-    if len(off.shots) < FEWEST_FOR_NETWORK:  # all are needed for the mean, and they cannot train a network
-        held = 0
+    held = validation_count(off)
     template = fit_template(off.moments[held:], off.time_fs)
     check_masks(template, settings)
     deviations = template.deviations(off.moments)
@@ -77,10 +83,13 @@ def train_fast(
     reference, prior = GaussianReference(template, *kept["gaussian"]), PulsePrior(**kept["prior"])
     inpainter = untrained_inpainter(training, reference, float(prior.sigma_fs.mean()))
     losses: list[float] = []
-    if held:
-        rounds = FAST_ROUNDS if settings.max_rounds is None else settings.max_rounds
+    rounds = FAST_ROUNDS if settings.max_rounds is None else settings.max_rounds
+    if held and (rounds or start):
         weights = carried_weights(start.inpainter, inpainter) if start else None
-        plan = inpainting_plan(inpainter, training, validation, prior, rounds, weights)
+        batches = [at_slots(inpainter, prior, each) for each in (training, validation)]
+        plan = inpainting_plan(
+            inpainter, batches[0], batches[1], float(prior.sigma_fs.mean()), rounds, weights
+        )
         losses, _ = run_training(plan, rounds, settings.max_minutes, job)
         if run is not None:
             corrected = replace(
@@ -88,19 +97,17 @@ def train_fast(
             )
             last = Calibration(inpainter.reference, prior, kept["scatter"])
             prior = calibrate(last, corrected, Free.PULSES, ROUNDS_WITH_NETWORK, settings).prior
-    readings = [shot.gem_uj for shot in off.shots if isfinite(shot.gem_uj)]
     info = off.info(held) | {
         "validation_losses": losses,
         "zero_level": "lasing off",
         "weights_from_gas_monitor": kept["monitored"],
-        "gem_pedestal_uj": median(readings) if readings else 0.0,
     }
     return finish_model(
         inpainter, prior, Uncertainty(0 * prior.slot_covariance), validation, summary_range, info
     )
 
 
-def train_on_lasing(lasing: Sample, settings: TrainSettings, job: Job) -> FastModel:
+def train_on_lasing(lasing: Sample, settings: TrainSettings, job: Job) -> tuple[FastModel, Choice]:
     """With no lasing-off shots. The network stays untrained, as it would learn what the pulses leave."""
     shots = [shot for shot in lasing.shots if isfinite(shot.gem_uj)]
     least = max(settings.min_shots, FEWEST_READINGS)
@@ -115,7 +122,15 @@ def train_on_lasing(lasing: Sample, settings: TrainSettings, job: Job) -> FastMo
     time_fs = torch.from_numpy(
         choose_time_axis([s.slices for s in shots], settings.step_fs, settings.axis_fs)
     )
-    gem_uj, info = time_fs.new_tensor([shot.gem_uj for shot in shots]), {"left_out": dict(lasing.left_out)}
+    gem_uj = time_fs.new_tensor([shot.gem_uj for shot in shots])
+    info: dict[str, Any] = {"left_out": dict(lasing.left_out)}
     moments = moments_of(shots, time_fs)
-    model = from_lasing_alone(moments, time_fs, gem_uj, settings, info, job.progress).accepted()
-    return replace(model, info={name: value for name, value in model.info.items() if name != "adapted"})
+    template = fit_template(moments, time_fs)
+    choice = choose_mode(settings, mode_against_monitor(template, template.deviations(moments), gem_uj))
+    if choice.settings.whole_bunch:
+        raise InputError(
+            f"{choice.reason} No slice then shows the bunch without lasing, so add a lasing-off run"
+        )
+    model = from_lasing_alone(moments, time_fs, gem_uj, choice.settings, info, job.progress).accepted()
+    info = {name: value for name, value in model.info.items() if name != "adapted"}
+    return replace(model, info=info | {"resolution_limit_fs": template.resolution_limit_fs}), choice

@@ -47,7 +47,7 @@ class PaperModel(PlainModel):
     def masks(self) -> int:
         return MASKS
 
-    def worker(self, device: torch.device) -> PaperWorker:
+    def own_worker(self, device: torch.device) -> PaperWorker:
         return PaperWorker(self, device)
 
     def describe(self) -> list[str]:

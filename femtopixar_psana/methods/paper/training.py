@@ -17,7 +17,7 @@ from ...core.job import Job
 from ...core.sampling import subsample
 from ...imaging.square import SIDE_PX
 from ..common.plain_readout import FEWEST_HELD_OUT, Basis, held_out_count, mean_bunch, unit_noise, with_noise
-from ..common.sample import Reduced, Sample, chunks
+from ..common.sample import Reduced, chunks
 from ..common.selection import LasingOff
 from ..common.settings import PAPER_WIDTH, TEST_SHOTS, TrainSettings
 from ..common.template import Template
@@ -104,12 +104,11 @@ def untrained_model(off: LasingOff, settings: TrainSettings) -> PaperModel:
         template, summary_range, sigma_fs, (first, last), unit_noise(settings.pulse_count, off.time_fs)
     )
     return PaperModel(
-        None, {}, basis, ImageUNet(settings.width or PAPER_WIDTH), geometry, peak, fs_per_px, mev_per_px
+        None, {}, basis, None, ImageUNet(settings.width or PAPER_WIDTH), geometry, peak, fs_per_px, mev_per_px
     )
 
 
-def train_paper(off: LasingOff, lasing: Sample | None, settings: TrainSettings, job: Job) -> PaperModel:
-    """A lasing run has given its quiet shots by now, and gives nothing else."""
+def train_paper(off: LasingOff, settings: TrainSettings, job: Job) -> PaperModel:
     training, validation, test = split(off)
     model = untrained_model(off, settings)
     if job.device.type == "cpu":

@@ -12,7 +12,7 @@ from ...files.by_run import file_for_runs
 from ...files.dark import load_dark
 from ...imaging.dark import Dark
 from ..compat import psana1_calibration_folder
-from ..events import BEAM_FIELDS, Daq, Reader
+from ..events import BEAM_ENERGY_FIELD, BEAM_FIELDS, Daq, Reader
 from ..source import plain_variable
 
 CAMERA = "XrayTransportDiagnostic.0:Opal1000.0"
@@ -61,6 +61,9 @@ class Psana1Daq(Daq):
 
     def beam(self, name: str) -> list[Reader]:
         return self._fields(name, BEAM_FIELDS)
+
+    def beam_energy(self, name: str) -> Reader:
+        return self._fields(name, (BEAM_ENERGY_FIELD,))[0]
 
     def gas_monitor(self, name: str) -> list[Reader]:
         return self._fields(name, ("f_11_ENRC", "f_12_ENRC"))

@@ -12,7 +12,7 @@ from ...files.xtcav_dark import xtcav_dark
 from ...imaging.dark import Dark
 from ..address import DATA_ROOT
 from ..compat import epics_updates, numpy_1_types, steps_begun
-from ..events import BEAM_FIELDS, Daq, Reader
+from ..events import BEAM_ENERGY_FIELD, BEAM_FIELDS, Daq, Reader
 from ..layout import DETECTOR_NAMES
 
 # SLAC averages the two gas detectors ahead of the attenuator.
@@ -32,6 +32,9 @@ class Psana2Daq(Daq):
 
     def beam(self, name: str) -> list[Reader]:
         return self._fields(name, (BEAM_FIELDS,))
+
+    def beam_energy(self, name: str) -> Reader:
+        return getattr(self._run.Detector(name).raw, BEAM_ENERGY_FIELD, lambda _: None)
 
     def gas_monitor(self, name: str) -> list[Reader]:
         return self._fields(name, GEM_FIELDS)

@@ -24,7 +24,7 @@ from ...parallel.devices import claim
 
 BATCH_SECONDS, PICTURE_SECONDS = 0.1, 0.2
 PICTURE_SIDE_PX = 160
-SCALARS = ["timestamp", "status", "pulse_energy_uj", "pulse_ratio", "delay_fs", "pulse_count"]
+SCALARS = ["timestamp", "status", "pulse_energy_uj", "pulse_ratio", "delay_fs", "duration_fs", "pulse_count"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,13 +50,17 @@ function drawShot(shot) {
 }
 
 function drawHistory(state) {
+  for (const part of document.querySelectorAll(".of-pairs")) part.hidden = state.energy_uj.length === 1;
   setText("energies", state.energy_uj.map((pulse) => fixed(mean(pulse), 1)).join(" + "));
   setText("median-ratio", fixed(median(state.ratio), 2));
   setText("median-delay", fixed(median(state.delay_fs), 1));
+  setText("median-duration", fixed(median(state.duration_fs), 1));
   setText("rate", fixed(state.rate_hz, 0));
   for (const share of ["clear", "usable", "dropped"]) setText(share, percent(state[share]));
   const energies = state.energy_uj.flatMap((y, n) => dotsAndTrend(state.shot, y, COLOURS[n], mean, `pulse ${n + 1}`));
   plot("energy", "Pulse energies", energies, "shot", "µJ");
+  plot("duration", "Duration, 10% to 90%", dotsAndTrend(state.shot, state.duration_fs, COLOURS[2], median), "shot", "fs");
+  if (state.energy_uj.length === 1) return;
   const logarithmic = { type: "log", range: [-1.2, 1.2], tickvals: [0.1, 0.3, 1, 3, 10] };
   plot("ratio", "Second pulse over first", dotsAndTrend(state.shot, state.ratio, COLOURS[2], median), "shot", "ratio", logarithmic);
   plot("delay", "Delay", dotsAndTrend(state.shot, state.delay_fs, COLOURS[2], median), "shot", "fs");

@@ -79,6 +79,7 @@ class MonitorState:
             "energy_uj": rows["pulse_energy_uj"].T,
             "ratio": np.where(clear, rows["pulse_ratio"], np.nan),
             "delay_fs": np.where(clear, rows["delay_fs"], np.nan),
+            "duration_fs": np.where(rows["pulse_count"] > 0, rows["duration_fs"], np.nan),
         }
 
 
