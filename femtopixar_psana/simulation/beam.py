@@ -222,9 +222,10 @@ def _phase_space(
     b: Beamline, mean_mev: np.ndarray, spread_mev: np.ndarray, loss_mev: np.ndarray, added_mev2: np.ndarray
 ) -> np.ndarray:
     """Each slice's distribution over the energy rows, built from its characteristic function."""
-    usual_loss_mev = b.pulse_uj / b.charge_pc * (b.length_fs / b.pulse_fwhm_fs if b.slots_fs else 1.5)
+    usual_loss_mev = b.pulse_uj / b.pulse_fwhm_fs * b.length_fs / b.charge_pc
     span_mev = abs(b.chirp_mev) + 2 * b.wake_mev + 12 * b.spread_mev + max(40, 11 * usual_loss_mev)
-    rows = fft.next_fast_len(int(span_mev / abs(b.mev_per_px)), real=True)
+    # A whole bunch must land in the same place, whatever else is changed.
+    rows = fft.next_fast_len(int(span_mev / abs(b.mev_per_px)), real=True) if b.slots_fs else b.frame[0]
     omega = 2 * np.pi * fft.rfftfreq(rows, abs(b.mev_per_px))[:, None]
     omega = omega[omega[:, 0] < 7 / b.spread_mev]  # beyond this the function is zero
     # Half of the added variance is symmetric. The rest is a gamma-distributed loss.

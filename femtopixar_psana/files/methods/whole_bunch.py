@@ -24,6 +24,8 @@ LAW = {
     "scale_scatter": Field("relative scatter of whole shots about the law"),
     "strength_range": Field("rms logarithm of the strengths that it was learned from"),
     "filling": Field("share of the charge that lased in those shots"),
+    "filling_range": Field("its rms"),
+    "scale_sigmas": Field("mean score of those shots for a change of the law's scale"),
     "learned": Field("1 if the law comes from a lasing run", kind="bool"),
 }
 SCREEN = {

@@ -1,7 +1,7 @@
 """Status 0 means the same for every method, as the default's linear model checks each of their shots.
 
-A method's error is mostly its own bias, which lasing-off shots cannot show. So its error bar is the interval
-about its own value that holds 68% of the linear model's posterior.
+A method's error is mostly its own bias, which lasing-off shots cannot show. So its error bar is its distance
+from the linear model's value, plus that one's error.
 """
 
 from __future__ import annotations
@@ -33,11 +33,6 @@ PULSE_ERRORS = {
 }
 
 
-def half_width(apart: Tensor, sigma: Tensor) -> Tensor:
-    """Of the interval that holds 68% of a Gaussian, if their middles lie so far apart. Good to 4%."""
-    return (apart.abs() + 0.475 * sigma).maximum(sigma.hypot(apart))
-
-
 class CheckedWorker:
     def __init__(self, own: Worker, check: Model, device: torch.device, detection_sigmas: float) -> None:
         self._own, self._check, self._template = own, check.worker(device), moved(check.template, device)
@@ -53,7 +48,7 @@ class CheckedWorker:
             )
             names = ERRORS | {"pulse_energy_uj": "pulse_energy_err_uj"}
         for value, error in names.items():
-            own[error] = half_width(own[value] - best[value], best[error])
+            own[error] = (own[value] - best[value]).abs() + best[error]
         own["pulse_count"] = (
             (own["pulse_energy_uj"] > self._detection_sigmas * found.columns["pulse_energy_err_uj"])
             & (best["pulse_energy_uj"] > best["pulse_energy_err_uj"])

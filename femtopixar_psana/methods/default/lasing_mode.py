@@ -67,11 +67,15 @@ def mode_against_monitor(template: Template, lasing: Tensor, gem_uj: Tensor) -> 
     return LasingMode(float(filling), _peaks_fs(template, per_uj, noise))
 
 
+def ends_of(current_ka: Tensor) -> tuple[Tensor, Tensor]:
+    """Which bins are the head, and which the tail, of currents (..., bins)."""
+    ahead = (current_ka.cumsum(-1) - current_ka / 2) / current_ka.sum(-1, keepdim=True)
+    return ahead < END_SHARE, ahead > 1 - END_SHARE
+
+
 def in_weaker_end(added: Tensor, current_ka: Tensor) -> Tensor:
     """The added variance (...) of the head or the tail, from its product with the current (..., bins)."""
-    ahead = (current_ka.cumsum(-1) - current_ka / 2) / current_ka.sum(-1, keepdim=True)
-    ends = ahead < END_SHARE, ahead > 1 - END_SHARE
-    head, tail = ((added * end).sum(-1) / (current_ka * end).sum(-1) for end in ends)
+    head, tail = ((added * end).sum(-1) / (current_ka * end).sum(-1) for end in ends_of(current_ka))
     return head.minimum(tail).nan_to_num(0).clamp(min=0)
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from math import hypot, log
+from math import log
 
 import torch
 from torch import Tensor
@@ -13,32 +12,21 @@ from ...common.curves import gaussian
 from ...common.template import Template
 from ..jitter import likeliest_sizes
 from ..lasing_mode import filling_of
-from ..zero_level import LEAST_CORRELATION
 from .law import Law, Terms
-from .mean_power import MONITOR, SCREEN, Level, MeanPower, fit_mean_power
+from .levels import MONITOR, SCREEN, without_gain
+from .mean_power import MeanPower
 from .reference import Seen, WholeReference, centred
 from .screen import usual
 
 ROUNDS = 3
-FEWEST_SHOTS = 20
 # Priors, chosen on simulated beams. Each is a share of the mean loss.
 TERM_SCATTER = 0.15
 SCATTER, SCATTER_BINS = 0.03, (1.5, 3.0, 6.0, 12.0)
 SCALE_SCATTER, SCALE_SCATTER_FACTOR = 0.012, 2.5
-EVEN_SHARE = 0.05  # of the scatter's variance, which does not follow the mean power
+EVEN_SHARE = 0.1  # of the scatter's variance, which does not follow the mean power
 MOVED_SHARE = 0.2  # of the scatter, which slippage only moves along the bunch
-TAIL_ERROR = 0.007  # of the screen's level, for electrons too faint to be seen
-MONITOR_ERROR = 0.01  # of the monitor's mean. Its calibration is left out, as is that of the energy axis
 # Until a lasing run has shown them: added variance for each unit of loss, in slice spreads, and the scatter.
 UNKNOWN_VARIANCE, UNKNOWN_SCATTER = 3.0, 0.3
-
-
-@dataclass(frozen=True, eq=False)
-class Monitor:
-    """Readings (shots) less the pedestal, and what is unknown of the light that other bunches add."""
-
-    gem_uj: Tensor
-    others_uj: float = 0.0
 
 
 def unlearned_law(reference: WholeReference, seen: Seen) -> Law:
@@ -57,15 +45,16 @@ def unlearned_law(reference: WholeReference, seen: Seen) -> Law:
         SCALE_SCATTER,
         strength_range=0.0,
         filling=0.0,
+        filling_range=0.0,
         learned=False,
     )
 
 
-def learn_law(reference: WholeReference, seen: Seen, monitor: Monitor) -> tuple[Law, MeanPower]:
+def learn_law(reference: WholeReference, seen: Seen, gem_uj: Tensor, mean: MeanPower) -> Law:
+    """`gem_uj` (shots) is less the monitor's pedestal."""
     template, jitter = reference.inpainter.reference.template, reference.covariance
     typical_mev2, shots = float(seen.added_mev2.mean()), len(seen.loss_gw)
     expansion = Terms(template)(seen, typical_mev2)
-    mean = fit_mean_power(reference, seen, _levels(reference, seen, monitor))
 
     # The mean is settled, so the terms are fitted to what changes from shot to shot alone.
     carrier = expansion.strength * expansion.current_ka
@@ -76,12 +65,12 @@ def learn_law(reference: WholeReference, seen: Seen, monitor: Monitor) -> tuple[
         centred(terms, seen.current_ka[:, None]),
         seen.loss_gw - centred(base_gw, seen.current_ka),
     )
-    drift_gw = loss_gw.mean(0)
-    loss_gw = loss_gw - drift_gw
+    mean_gw, mean_design = loss_gw.mean(0), design.mean(0)
+    loss_gw, design = loss_gw - mean_gw, design - mean_design
     totals, base_uj = terms.sum(2) * template.step_fs, base_gw.sum(1) * template.step_fs
     readings = {SCREEN: seen.total_uj} if mean.source == SCREEN else {}
-    if (gem_uj := _without_gain(monitor.gem_uj, base_uj)) is not None:
-        readings[MONITOR] = gem_uj
+    if (scaled_uj := without_gain(gem_uj, base_uj)) is not None:
+        readings[MONITOR] = scaled_uj
 
     loss_mev = mean.power_gw.sum() / seen.current_ka.mean(0).sum()
     coefficients = first = functional.pad(loss_mev[None], (0, terms.shape[1] - 1))
@@ -108,49 +97,21 @@ def learn_law(reference: WholeReference, seen: Seen, monitor: Monitor) -> tuple[
         coefficients = torch.linalg.solve(
             white.T @ white + prior, white.T @ torch.cat(values) + prior @ first
         )
-    law = Law(
+    filling = filling_of(expansion.added, expansion.current_ka).nan_to_num(0)
+    return Law(
         typical_mev2,
         coefficients,
         (mean.power_gw - coefficients @ mean_terms) / mean_carrier,
-        drift_gw,
+        mean_gw - coefficients @ mean_design,
         scatter,
         mean.covariance,
         camera,
         scale_scatter,
         float(expansion.strength.clamp(min=0.1).log().square().mean().sqrt()),
-        float(filling_of(expansion.added, expansion.current_ka).median()),
+        float(filling.median()),
+        float(filling.std()),
         learned=True,
     )
-    return law, mean
-
-
-def _levels(reference: WholeReference, seen: Seen, monitor: Monitor) -> list[Level]:
-    """In the order in which they are trusted."""
-    levels = []
-    if reference.screen and len(total_uj := seen.total_uj[usual(seen.total_uj)]) >= FEWEST_SHOTS:
-        charge_pc = seen.current_ka.sum(1).mean() * reference.inpainter.reference.template.step_fs
-        noise_mev = reference.screen.noise_mev / len(total_uj) ** 0.5
-        error_uj = float(charge_pc) * hypot(noise_mev, reference.screen.drift_mev)
-        levels.append(Level(SCREEN, float(total_uj.mean()), hypot(error_uj, TAIL_ERROR * total_uj.mean())))
-    read = usual(monitor.gem_uj)
-    if read.sum() >= FEWEST_SHOTS:
-        # Shots without a reading may be weaker or stronger than the rest.
-        variance = seen.added_mev2
-        gem_uj = float(monitor.gem_uj[read].mean() * variance.mean() / variance[read].mean())
-        levels += [Level(MONITOR, gem_uj, hypot(MONITOR_ERROR * gem_uj, monitor.others_uj))] * (
-            _without_gain(monitor.gem_uj, variance) is not None
-        )
-    return levels
-
-
-def _without_gain(gem_uj: Tensor, total_uj: Tensor) -> Tensor | None:
-    """The readings on the scale of our totals (shots), if they follow those."""
-    read = usual(gem_uj)
-    if read.sum() < FEWEST_SHOTS:
-        return None
-    correlation = torch.stack([gem_uj, total_uj])[:, read].corrcoef()[0, 1]
-    follows = correlation > min(LEAST_CORRELATION, 5 / float(read.sum()) ** 0.5)
-    return gem_uj * total_uj[read].mean() / gem_uj[read].mean() if follows else None
 
 
 def _scatter_modes(template: Template, power_gw: Tensor) -> Tensor:

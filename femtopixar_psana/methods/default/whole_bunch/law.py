@@ -39,7 +39,9 @@ class Law:
     scale_scatter: float  # of a whole shot about the law, as a share
     strength_range: float  # the rms logarithm of the strengths that it was learned from
     filling: float  # of those shots; see `filling_of`
+    filling_range: float  # its rms
     learned: bool  # from a lasing run
+    scale_sigmas: float = 0.0  # that run's mean, as the terms do not fit its shots exactly; see `Profile`
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,18 +6,17 @@ S1 gives its shape, but no level: the beam's energy drifts by as much as the bun
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ...common.curves import matern
-from ..lasing_mode import in_weaker_end
+from ...common.curves import ROOT_TWO_PI, matern
+from ..lasing_mode import ends_of, in_weaker_end
+from .levels import AGREEMENT_SIGMAS, ENDS, Level
 from .reference import Seen, WholeReference, centred
 
-SCREEN, MONITOR, ENDS = "beam energy", "gas monitor's mean", "ends"
 # The prior: loss follows the added variance, to within this share, over this share of the bunch's core.
 LAW_SCATTER, LAW_LENGTH = 0.4, 0.3
 ROUGH_SHARE, ROUGH_LENGTH = 0.2, 0.04  # likewise, for what horns and edges add to that
@@ -25,15 +24,6 @@ LEAST_VARIANCE = 0.03  # of the mean one: a slice that shows none may still lose
 END_ERROR = 1.25  # of what the law says that the weaker end loses
 JUMPS = 0.0, 0.5, 1.5, 5.0  # of the reference between the runs beyond its usual drift, in a shot's sigmas
 JUMP_SURPRISE = 6.0  # each is that much less likely than the one before
-AGREEMENT_SIGMAS = 3.5
-
-
-class Level(NamedTuple):
-    """A measurement of the run's mean energy."""
-
-    source: str
-    total_uj: float
-    error_uj: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +46,24 @@ class MeanPower:
             level.source,
         )
 
+    def without_gain_in(self, bins: Tensor) -> MeanPower:
+        """The moments once it is known that these bins (bins) lose energy, and gain none."""
+        shared = self.covariance @ bins
+        sigma = (shared @ bins).sqrt()
+        above = self.power_gw @ bins / sigma
+        hazard = (-(above**2) / 2 - torch.special.log_ndtr(above)).exp() / ROOT_TWO_PI
+        covariance = self.covariance - torch.outer(shared, shared) / sigma**2 * hazard * (hazard + above)
+        return replace(self, power_gw=self.power_gw + shared / sigma * hazard, covariance=covariance)
 
-def fit_mean_power(reference: WholeReference, seen: Seen, levels: Sequence[Level]) -> MeanPower:
-    """With the first level that the images allow. A dump or a monitor that was retuned contradicts them."""
+
+def fit_mean_power(reference: WholeReference, seen: Seen, levels: Sequence[Level], loss: Tensor) -> MeanPower:
+    """With the first level that the images allow. A dump or a monitor that was retuned contradicts them.
+
+    `loss` (shots) goes as each shot's mean loss.
+    """
     template, modes = reference.inpainter.reference.template, reference.drifting_modes
     # Each shot is shifted by its own mean loss, and short bunches lose more.
-    current_ka = seen.added_mev2.clamp(min=0) @ seen.current_ka / seen.added_mev2.clamp(min=0).sum()
+    current_ka = loss.clamp(min=0) @ seen.current_ka / loss.clamp(min=0).sum()
     mean_gw, added = seen.loss_gw.mean(0), seen.added.mean(0)
     added = added * current_ka.sum() / added.sum()
     shape, (first, last) = centred(added, current_ka), template.core_fs
@@ -86,9 +88,12 @@ def fit_mean_power(reference: WholeReference, seen: Seen, levels: Sequence[Level
         choices.append(
             MeanPower(gain @ mean_gw, prior - gain @ shared.T, float(surprise) + JUMP_SURPRISE * number)
         )
-    by_ends = min(choices, key=attrgetter("surprise"))
+    best = by_ends = min(choices, key=attrgetter("surprise"))
     for level in levels:
-        best = min((choice.given(level, template.step_fs) for choice in choices), key=attrgetter("surprise"))
-        if best.surprise <= by_ends.surprise + AGREEMENT_SIGMAS**2:
-            return best
-    return by_ends
+        given = min((choice.given(level, template.step_fs) for choice in choices), key=attrgetter("surprise"))
+        if given.surprise <= by_ends.surprise + AGREEMENT_SIGMAS**2:
+            best = given
+            break
+    for end in ends_of(current_ka):
+        best = best.without_gain_in(end.double())
+    return best

@@ -17,12 +17,12 @@ from ...common.misfit import TOLERANCE, as_scores
 from ...common.sample import Reduced, places_of, slice_batch
 from ...common.summary import CURRENT_TERMS, SPREAD_TERM, SummaryRange
 from ...common.template import LOSS, SPREAD, Template
-from ..lasing_mode import LEAST_FILLING, filling_of
+from ..lasing_mode import LEAST_FILLING
 from ..limits import PEAK_SIGMAS
 from ..model import CPU_BATCH_SHOTS, GPU_BATCH_SHOTS
 from .fit import Profile, WholeFit
 from .law import Law
-from .mean_power import ENDS, MONITOR, SCREEN
+from .levels import ENDS, MONITOR, SCREEN
 from .readout import read_out
 from .reference import Seen, WholeReference
 
@@ -128,20 +128,18 @@ class WholeBunchWorker:
         sigmas, noise = columns["total_energy_uj"] / error_uj, noise_level(profile)
         odd = outside.any(1) | (noise > self._model.noise_level) | (sigmas < -PEAK_SIGMAS)
 
-        filters = self._bumps * (1 + profile.expansion.strength[..., None] ** 2 * self._fit.ratios).rsqrt()
+        filters = self._bumps * profile.weights[:, None].sqrt()
         responses = (filters * profile.residual[:, None]).sum(2) / filters.norm(dim=2)
-        filling = filling_of(profile.expansion.added, profile.expansion.current_ka)
-        short = (sigmas > CLEAR_SIGMAS) & (filling < law.filling * LEAST_FILLING)
-        # The screen's noise is many error bars, so the tolerance for its mean is set back to half of one.
-        slack = (TOLERANCE - error_uj / profile.screen_sigma_uj / 2).clamp(min=0) * (
-            profile.screen_sigmas != 0
-        )
-        values = [
-            short,
-            TOLERANCE * noise.log2().clamp(min=0),
-            slack + profile.screen_sigmas,
-            slack - profile.screen_sigmas,
-        ]
+        short = (sigmas > CLEAR_SIGMAS) & (profile.filling < law.filling * LEAST_FILLING)
+        # The screen's noise is many error bars, so the tolerance for its mean is cut to half of one.
+        # Where the law is in doubt, all shots are off alike, and only a whole sigma matters.
+        keen = profile.screen_share
+        slack = (TOLERANCE - error_uj / profile.screen_sigma_uj / 2).clamp(min=0) * keen
+        screen = profile.screen_sigmas * (keen**2).clamp(min=TOLERANCE)
+        values = [short, TOLERANCE * noise.log2().clamp(min=0), slack + screen, slack - screen]
+        usual = law.scale_sigmas * (sigmas > CLEAR_SIGMAS)
+        # A change of the law shows in both. S1 alone would also answer to a slight drift of the reference.
+        values.append((profile.scale_sigmas - usual + screen) / 2**0.5)
         scores = torch.cat([torch.stack(values, dim=1), TOLERANCE * responses], dim=1)
         comparable = ~outside[:, CURRENT_TERMS].any(1, keepdim=True)
         return torch.where(odd, Status.UNFAMILIAR_BUNCH, Status.OK), as_scores(

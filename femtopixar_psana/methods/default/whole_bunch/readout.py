@@ -11,6 +11,7 @@ from .fit import Profile, WholeFit
 from .reference import Seen
 
 SLOPE_SHARE = 0.04  # of the energy, on either side of a quantile: the power there is the mean over that
+FAINT_SIGMAS = 3.0
 EDGE_LEVELS = 0.35, 0.5, 0.65  # of the peak; the outer two give the slope of an edge
 
 
@@ -21,7 +22,9 @@ def read_out(
     template, power_gw = fit.terms.template, profile.power_gw
     time_fs, step_fs = template.time_fs, template.step_fs
     span_fs, total_uj = step_fs * len(time_fs), power_gw.sum(1, keepdim=True) * step_fs
-    centre_fs = (power_gw @ time_fs[:, None] * step_fs / total_uj).clamp(time_fs[:1], time_fs[-1:])
+    # Where no light stands above the noise, the time is that of the bunch.
+    per_uj = total_uj / (total_uj**2 + FAINT_SIGMAS**2 * floor.sum() * step_fs**2 + 1e-12)
+    centre_fs = (power_gw @ time_fs[:, None] * step_fs * per_uj).clamp(time_fs[:1], time_fs[-1:])
 
     shares = torch.cat(
         [torch.full_like(total_uj, q + side * SLOPE_SHARE) for side in (-1, 0, 1) for q in SHARES], 1

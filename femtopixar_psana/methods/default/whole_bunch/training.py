@@ -29,16 +29,19 @@ from ..limits import MARGIN, NOISE_LEVEL
 from ..posterior import BATCH_SHOTS
 from ..self_supervision import everywhere, inpainting_plan
 from ..training import validation_count
-from .calibration import FEWEST_SHOTS, Monitor, learn_law, unlearned_law
+from .calibration import learn_law, unlearned_law
 from .drift import drift_variance
 from .fit import WholeFit
-from .mean_power import SCREEN
+from .law import Terms
+from .levels import AGREEMENT_SIGMAS, ENDS, FEWEST_SHOTS, MONITOR, SCREEN, after_a_change, levels_of
+from .mean_power import fit_mean_power
 from .model import WholeBunchModel, noise_level
 from .reference import Seen, WholeReference, loss_covariance
 from .screen import fit_screen_line
 
 DETAIL_SHARE = 0.02  # of the bunch's core: the rms width that stands for a pulse's in the network's training
 LASING_SIGMAS = 5.0  # of the added variance, in a run that lases
+PASSES = 2  # the mean power depends a little on each shot's loss
 CPU = torch.device("cpu")
 
 
@@ -116,15 +119,32 @@ def lases(model: WholeBunchModel, moments: Tensor) -> bool:
 def with_law(
     model: WholeBunchModel, moments: Tensor, places: Tensor, gem_uj: Tensor, others_uj: float = 0.0
 ) -> WholeBunchModel:
-    """Learned from a lasing run. `others_uj` is as in `Monitor`."""
+    """Learned from a lasing run. `others_uj` is as in `levels_of`."""
     reference, step_fs, rows = model.reference, model.template.step_fs, _familiar(model, moments)
     seen = _seen(reference, model.template.deviations(moments[rows].double()), places[rows])
-    law, mean = learn_law(reference, seen, Monitor(gem_uj[rows] - model.info["gem_pedestal_uj"], others_uj))
+    gem_uj = gem_uj[rows] - model.info["gem_pedestal_uj"]
+    levels = levels_of(reference, seen, gem_uj / model.info.get("gem_gain", 1.0), others_uj)
+    if model.law.learned and not others_uj:
+        before = WholeFit(reference, model.law)(replace(seen, total_uj=torch.nan * seen.total_uj))
+        levels = after_a_change(levels, float(before.power_gw.sum(1).mean()) * step_fs)
+    loss, terms = seen.added_mev2, Terms(model.template)
+    for _ in range(PASSES):
+        mean = fit_mean_power(reference, seen, levels, loss)
+        if not mean.power_gw.sum() > AGREEMENT_SIGMAS * mean.covariance.sum().sqrt() * (mean.source != ENDS):
+            raise CannotAdapt(
+                "the slices are wider than without lasing, but have lost no energy; "
+                "take a lasing-off run of this set-up, and train on it"
+            )
+        law = learn_law(reference, seen, gem_uj, mean)
+        loss = terms(seen, law.typical_mev2).power_gw(law).sum(1) / seen.current_ka.sum(1)
+    law = replace(law, scale_sigmas=float(WholeFit(reference, law)(seen).scale_sigmas.mean()))
     info: dict[str, Any] = {
         "zero_level": mean.source,
         "zero_error_uj": float(mean.covariance.sum().sqrt()) * step_fs,
         "mean_energy_uj": float(mean.power_gw.sum()) * step_fs,
     }
+    if mean.source == SCREEN and levels[-1].source == MONITOR and not model.law.learned:
+        info["gem_gain"] = levels[-1].total_uj / info["mean_energy_uj"]
     if mean.source != SCREEN and seen.total_uj.isfinite().any():  # then no shot may lean on the screen either
         reference = replace(reference, screen=None)
     return _finished(replace(model, reference=reference, law=law, info=model.info | info))

@@ -12,7 +12,7 @@ from torch import Tensor
 from ...common.sample import Reduced, moments_of, places_of
 from ...common.twins import TwinModel, with_parts
 from ..posterior import BATCH_SHOTS
-from .mean_power import ENDS
+from .levels import ENDS
 from .model import WholeBunchModel
 from .training import CPU, adapt_whole_bunch, lases, with_law
 
