@@ -16,6 +16,7 @@ import femtopixar_psana as fp
 from femtopixar_psana.core.tensors import download, full_float32
 from femtopixar_psana.methods.common.sample import chunks, collect
 from femtopixar_psana.parallel.devices import claim
+from femtopixar_psana.simulation.setups import SETUPS
 
 TOLERANCE_UJ = 0.1
 
@@ -59,6 +60,16 @@ def main() -> None:
     found, rate = energies(worker, shots * (100 if on_gpu else 1))
     print(f"default: {rate:.0f} shots/s")
     holds = [agree("default, against the CPU", found, energies(model.worker(cpu), shots)[0])]
+
+    for name in ("sase", "twin"):
+        runs = [fp.simulate(fp.Beamline(**SETUPS[name]), 512, lasing, lasing) for lasing in (0, 1)]
+        quiet, lit = ([shot for shot, _ in run] for run in runs)
+        model = fp.train(quiet, dark, lit, fp.TrainSettings(max_rounds=1))
+        reduced, worker = collect(lit, dark, bunches=model.bunches).shots, model.worker(device)
+        energies(worker, reduced)
+        found, rate = energies(worker, reduced * (100 if on_gpu else 1))
+        print(f"default, {model.mode}: {rate:.0f} shots/s")
+        holds.append(agree(f"{model.mode}, against the CPU", found, energies(model.worker(cpu), reduced)[0]))
 
     settings = replace(fp.TrainSettings(), preset="paper", width=options.width, max_minutes=options.minutes)
     model = fp.train(off, dark, settings=settings, device=device)

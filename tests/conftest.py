@@ -1,12 +1,13 @@
 import importlib.util
 import os
 import shutil
+from types import SimpleNamespace
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.pop("LCLS_CALIB_HTTP", None)  # tests talk to loopback alone
 
 import pytest
-from support import BEAMLINE, BIN, shots_of
+from support import BEAMLINE, BIN, fired, shots_of
 
 import femtopixar_psana as fp
 
@@ -63,6 +64,30 @@ def scored():
 @pytest.fixture(scope="session")
 def rows(model, scored):
     return fp.analyze(scored[0], model)
+
+
+def _mode(setup, dark):
+    (off, _), (lasing, _), (shots, truths) = (
+        fired(setup, 320, 2, False),
+        fired(setup, 200, 3),
+        fired(setup, 200, 4),
+    )
+    model = fp.train(off, dark, lasing, fp.TrainSettings(max_rounds=1))
+    rows = fp.analyze(shots, model)
+    return SimpleNamespace(
+        setup=setup, off=off, lasing=lasing, shots=shots, truths=truths, model=model, rows=rows
+    )
+
+
+@pytest.fixture(scope="session")
+def taper(dark):
+    """Runs of a bunch whose ends lase too, a model that was given no option, and its rows."""
+    return _mode("taper", dark)
+
+
+@pytest.fixture(scope="session")
+def twin(dark):
+    return _mode("twin", dark)
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ import numpy as np
 import femtopixar_psana as fp
 from femtopixar_psana.cli.parser import build_parser
 from femtopixar_psana.parallel.world import World
+from femtopixar_psana.simulation.setups import SETUPS
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -24,6 +25,11 @@ BEAMLINE = fp.Beamline()
 def shots_of(count, seed, lasing=True, **changes):
     shots, truths = zip(*fp.simulate(replace(BEAMLINE, **changes), count, seed, lasing))
     return list(shots), np.array([t.energy_uj for t in truths]), np.array([t.time_fs for t in truths])
+
+
+def fired(setup, count, seed, lasing=True, **changes):
+    """The shots of a named set-up, and their truths."""
+    return map(list, zip(*fp.simulate(fp.Beamline(**SETUPS[setup] | changes), count, seed, lasing)))
 
 
 def rms(values):
@@ -87,7 +93,7 @@ def stepped(rows, steps):
 
 def write_frames(path, shots, **changes):
     """A change to None leaves that dataset out."""
-    names = ("image", "fs_per_px", "mev_per_px", "charge_pc", "gem_uj", "timestamp")
+    names = ("image", "fs_per_px", "mev_per_px", "charge_pc", "gem_uj", "beam_energy_mev", "timestamp")
     with h5py.File(path, "w") as file:
         for name, values in (
             {name: [getattr(shot, name) for shot in shots] for name in names} | changes

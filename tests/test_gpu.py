@@ -22,6 +22,12 @@ def test_single_shots_with_their_reference_and_with_given_masks(model, scored):
         np.testing.assert_allclose(found.reference().lasing_off, expected.reference().lasing_off, atol=0.05)
 
 
+@pytest.mark.parametrize("mode", ["taper", "twin"])
+def test_whole_and_twin_bunches(mode, request):
+    runs = request.getfixturevalue(mode)
+    assert_same_rows(fp.Analyzer(runs.model, device="cuda").analyze(runs.shots), runs.rows)
+
+
 @pytest.mark.parametrize("method", ["classical", "polynomial"])
 def test_the_baselines(method, dark, off_shots, scored):
     model = fp.train(off_shots[:320], dark, settings=fp.TrainSettings(method=method, window_fs=(-20, 25)))

@@ -16,8 +16,8 @@ def written(folder, events, streams=None, run=7):
     return f"exp=tst,run={run},dir={folder}"
 
 
-def recorded(shots):
-    return list(daq.record(BEAMLINE, shots))
+def recorded(shots, beamline=BEAMLINE):
+    return list(daq.record(beamline, shots))
 
 
 def with_readings(event, **changes):

@@ -76,6 +76,8 @@ def train_model(
             model, choice = train_on_lasing(lasing, settings, job)
         else:
             model, choice = _of_one_bunch(off, lasing, on_axis, start, job)
+    if start and (start.mode != model.mode or bunches > 1):
+        job.notify("The earlier model lends only its dark and its time step to a model of this mode.")
     chosen = replace(choice.settings, step_fs=settings.step_fs, bunches=bunches)
     about = {"settings": asdict(chosen), "mode": model.mode, "mode_reason": choice.reason}
     return replace(model, info=model.info | about)
