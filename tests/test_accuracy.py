@@ -88,7 +88,8 @@ def test_one_model_serves_a_changed_camera_streak_or_strength(model, change, rms
 
 def test_a_smaller_camera_region_uses_its_part_of_the_dark(model, rows, scored):
     cut = [replace(shot, image=shot.image[32:230, 16:280], origin_px=(32, 16)) for shot in scored[0][:64]]
-    assert rms(errors_of(fp.analyze(cut, model), rows["pulse_energy_uj"][:64])) < 0.3
+    kept = rows["status"][:64] == 0
+    assert rms(errors_of(fp.analyze(cut, model)[kept], rows["pulse_energy_uj"][:64][kept])) < 0.3
 
 
 def test_error_bars_widen_with_a_shots_own_noise(model, rows):

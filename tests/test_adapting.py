@@ -31,7 +31,7 @@ MOVED = {"slots_fs": (2.0, 22.0)}
 MISFIT = fp.Status.MODEL_MISFIT
 
 
-def moved_slots(model, moments, gem_uj):
+def moved_slots(model, *_):
     """Stands in for `adapt`, and is right for the foil of MOVED."""
     window_fs = tuple(time + 10 for time in model.prior.window_fs)
     prior = replace(model.prior, slot_fs=model.prior.slot_fs + 10, window_fs=window_fs)
@@ -137,7 +137,7 @@ def test_python_gives_the_commands_rows_in_the_order_given(scan, scan_result, mo
 
 
 def test_a_change_within_a_run_comes_out_right_or_flagged(model, scored, moved, rows, samples, monkeypatch):
-    monkeypatch.setattr("femtopixar_psana.methods.dispatch.MOST_TO_ADAPT", 160)
+    monkeypatch.setattr("femtopixar_psana.methods.adapting.MOST_TO_ADAPT", 160)
     found = fp.analyze(scored[0][:190] + moved[0][:250] + scored[0][190:], model)  # their timestamps repeat
     assert found[:140].tobytes() == rows[:140].tobytes() and samples == [160]
     assert_flagged(found[[*range(185, 195), *range(435, 445)]])

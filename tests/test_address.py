@@ -1,3 +1,5 @@
+import random
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -47,3 +49,20 @@ def test_the_other_forms(monkeypatch):
 def test_a_bad_source_is_quoted_in_the_error(text):
     with pytest.raises(InputError, match=text):
         parse_source(text)
+
+
+def test_a_source_with_any_letter_changed_or_cut_is_read_as_it_stands_or_refused():
+    text, rng = "exp=tmox1,run=12-15,18,dir=/data/x y", random.Random(0)
+    for _ in range(3000):
+        place = rng.randrange(len(text))
+        changed = (
+            text[:place]
+            + rng.choice(["", "\0", "~", "\udce9", *",:=- 7x\u0663"])
+            + text[place + 1 :] * rng.randrange(2)
+        )
+        with suppress(InputError):
+            address = parse_source(changed)
+            if isinstance(address, Path):
+                assert address == Path(changed).expanduser()
+            else:
+                assert address.experiment in changed and str(address.runs[-1]) in changed

@@ -60,7 +60,7 @@ def test_shots_beyond_those_clustered_join_groups_as_tight_as_wards(dark, off_sh
 def test_the_reference_is_the_best_pearson_match_aligned_at_head_and_tail(classical_model, dark, scored):
     shots, groups = collect(scored[0][:5], dark).shots, classical_model.groups.numpy()
     sliced = slice_batch(shots, CPU).in_equal_slices(120)
-    _, references = classical_model.worker(CPU).compare(shots)
+    _, references = classical_model.own_worker(CPU).compare(shots)
     for number, (current, energy, _) in enumerate(sliced.moments().numpy()):
         best = groups[np.argmax([np.corrcoef(current, group[0])[0, 1] for group in groups]), 1]
         ends = np.abs((np.cumsum(current) - current / 2) / current.sum() - 0.5) > 0.4

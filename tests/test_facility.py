@@ -91,8 +91,9 @@ def test_the_camera_region_may_change_in_mid_run_and_overrides_are_recorded(
         "analyze", written(tmp_path, events), "--model", model_file, "--use", use, "-o", tmp_path / "r.h5"
     )
     result = fp.load(tmp_path / "r.h5")
-    assert result["pulse_energy_uj"] == pytest.approx(rows["pulse_energy_uj"][:9], abs=0.7, nan_ok=True)
-    assert result.good[4:].sum() >= 4
+    both = result.good & (rows["status"][:9] == 0)
+    assert result["pulse_energy_uj"][both] == pytest.approx(rows["pulse_energy_uj"][:9][both], abs=0.7)
+    assert both[:4].all() and both[4:].sum() >= 4
     assert (result.about["calibration"]["dump_gev"], result.about["calibration"]["gem"]) == ("12.0", "gasdet")
 
 

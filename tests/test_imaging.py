@@ -8,9 +8,9 @@ from support import BEAMLINE, shots_of
 
 import femtopixar_psana as fp
 from femtopixar_psana.imaging.bunch import find_bunch
+from femtopixar_psana.imaging.faults import remove_stripes
 from femtopixar_psana.imaging.moments import SliceBatch
 from femtopixar_psana.imaging.region import median_above, widen
-from femtopixar_psana.imaging.signal import remove_stripes
 from femtopixar_psana.imaging.slices import choose_time_axis, slice_bunch
 
 AXIS_FS = np.arange(-90.0, 91)
@@ -108,7 +108,7 @@ def test_a_stripe_of_the_camera_is_no_slice(dark, scored, offset):
 def test_noise_alone_passes_for_no_stripe():
     noise = np.random.default_rng(0).standard_normal((32, 2_000_000), np.float32)
     levelled = noise.copy()
-    remove_stripes(levelled, threshold=2.0)
+    remove_stripes(levelled, noise=1.0)
     assert np.array_equal(levelled, noise)
 
 

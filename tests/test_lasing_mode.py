@@ -10,6 +10,7 @@ from support import fired
 import femtopixar_psana as fp
 from femtopixar_psana.methods.common.sample import Sample, collect, moments_of
 from femtopixar_psana.methods.common.selection import choose_lasing_off
+from femtopixar_psana.methods.common.template import fit_template
 from femtopixar_psana.methods.default.choosing import choose_mode
 from femtopixar_psana.methods.default.lasing_mode import LasingMode, mode_against_monitor, mode_against_off
 from femtopixar_psana.methods.default.screening import pulse_scores
@@ -27,14 +28,19 @@ from femtopixar_psana.methods.default.screening import pulse_scores
     ],
     ids=["a pair", "one", "three", "a weak pair", "a pair and a hotter bunch", "all along"],
 )
-def test_the_pulses_are_counted(model, changes, peaks):
-    shots = collect(next(fired("pair20", 150, 7, **changes)), model.dark).shots
-    lasing = model.template.deviations(moments_of(shots, model.time_fs))
-    seen = mode_against_off(model.template, model.held_out.double(), lasing)
-    assert seen.whole_bunch if peaks is None else (seen.whole_bunch, len(seen.peaks_fs)) == (False, peaks)
-    by_monitor = mode_against_monitor(
-        model.template, lasing, torch.tensor([s.gem_uj for s in shots]).double()
+def test_the_pulses_are_counted(dark, changes, peaks):
+    off = collect(
+        next(fired("pair20", 100, 6, False, slots_fs=changes.get("slots_fs", (-8.0, 12.0)))), dark
+    ).shots
+    shots, time_fs = (
+        collect(next(fired("pair20", 150, 7, **changes)), dark).shots,
+        torch.arange(-85.0, 85).double(),
     )
+    template = fit_template(moments_of(off, time_fs), time_fs)
+    off, lasing = (template.deviations(moments_of(each, time_fs)) for each in (off, shots))
+    seen = mode_against_off(template, off, lasing)
+    assert seen.whole_bunch if peaks is None else (seen.whole_bunch, len(seen.peaks_fs)) == (False, peaks)
+    by_monitor = mode_against_monitor(template, lasing, torch.tensor([s.gem_uj for s in shots]).double())
     assert by_monitor.whole_bunch == seen.whole_bunch
 
 

@@ -78,6 +78,21 @@ def test_batches_come_in_order_with_the_pvs_of_their_own_time(source, expected, 
     assert [each["streak"] > PVS[STREAK] for each in values] == [False] * 70 + [True] * 20
 
 
+def test_events_that_were_kept_get_the_pvs_of_their_own_time(source, expected, model):
+    run = psana_run(source)
+    analyzer, events = fp.EventAnalyzer(model, run), list(run.events())
+    scales = [analyzer.read(event).fs_per_px for event in events[:0:-1]]
+    assert scales == pytest.approx(expected["fs_per_px"][:0:-1], rel=1e-6)
+
+
+def test_the_next_run_has_its_own_pvs(source, model, scored, tmp_path):
+    analyzer = fp.EventAnalyzer(model, psana_run(source))
+    events = recorded(scored[0][:2])
+    events[0] = type(events[0])(events[0].timestamp, events[0].readings, PVS | {STREAK: 2 * PVS[STREAK]})
+    later = psana_run(written(tmp_path, events, run=8))
+    assert analyzer.read(next(later.events())).fs_per_px == pytest.approx(scored[0][0].fs_per_px / 2)
+
+
 def test_the_adapter_has_psanas_methods_shapes_and_units(source, expected, model, scored):
     from psana_xtcav import PsanaXtcav
 

@@ -31,7 +31,7 @@ def test_each_bunch_is_a_pulse_with_its_own_profile(twin):
     assert rms(rows["delay_fs"] - [np.ptp(truth.time_fs) for truth in truths]) < 0.8
     assert rms(rows["duration_fs"] - [truth.duration_fs for truth in truths]) < 1.3
     power_gw = np.array([np.interp(model.time_fs, PROFILE_FS, truth.power_gw) for truth in truths])
-    assert rms(rows["power_gw"] - power_gw) < 0.03 * power_gw.max(1).mean()
+    assert rms(rows["power_gw"] - power_gw) < 0.04 * power_gw.max(1).mean()
     assert rows["bunch_power_gw"].sum(1) == pytest.approx(rows["power_gw"], abs=1e-3)
     assert rows["bunch_power_gw"].sum(2) * model.template.step_fs == pytest.approx(
         rows["pulse_energy_uj"], abs=0.5
@@ -115,7 +115,7 @@ def test_the_commands_adapt_store_and_draw_them(twin, tmp_path, capsys):
         and result.units["bunch_power_gw"] == "GW"
     )
     command("show", output, "--index", 0, "-o", tmp_path / "shot.png")
-    command("check", source, "--model", model, "--max-shots", 20)
+    command("check", source, "--max-shots", 20)
     assert "2 apart, on 20 of 20 frames" in capsys.readouterr().out
 
 

@@ -179,7 +179,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(usable, page, model_file
     assert page.inner_text("#verdict h2") == ("The model fits this run" if usable else "No usable shot")
     assert MARKUP in page.title() and page.inner_text("body").count(MARKUP) == 3
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * (
-        3 if usable else 1
+        4 if usable else 1
     )
     assert usable or "bad_charge" in page.inner_text("table")
     assert [url for url in page.asked if not url.startswith("data:")] == [page.url] and not page.errors

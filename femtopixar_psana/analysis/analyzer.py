@@ -16,11 +16,11 @@ from ..core.status import Rejected, Status
 from ..core.tensors import download, full_float32
 from ..imaging.bunch import Bunch, find_bunch
 from ..imaging.dark import Dark
-from ..imaging.islands import count_islands
 from ..methods.common.interface import AdaptiveWorker, Findings, Model
 from ..methods.common.sample import Reduced, reduce_bunch
+from .causes import HOPELESS, Causes
 from .inspection import Inspection, Reference
-from .records import HIDDEN, as_rows, flag, record_dtype, rows_dtype
+from .records import HIDDEN, as_rows, flag, record_dtype, repeats, rows_dtype
 from .running_test import RunningTest
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -45,6 +45,7 @@ class Analyzer:
         self.dtype, self.record_dtype = rows_dtype(model), record_dtype(model)
         self.device = torch.device(device)
         self._worker, self._blank = model.worker(self.device), blank_rows(1, self.record_dtype)
+        self._causes, self._last_frame = Causes(model), -1
         self._test = RunningTest(model.info["training_shots"]) if running_test else None
         self.batch_shots = self._fitting_shots = self._worker.batch_shots
 
@@ -56,6 +57,9 @@ class Analyzer:
         """The same rows, a batch at a time. A GPU works on one batch while the next is read."""
         for records in self.records(shots, size):
             rows, has_bunch = as_rows(records), records["has_bunch"]
+            again, self._last_frame = repeats(rows["frame_checksum"], self._last_frame)
+            flag(rows, (again & has_bunch) * Status.REPEATED_FRAME)
+            has_bunch = has_bunch & ~again
             if self._test and has_bunch.any():
                 reasons = np.zeros(len(rows), int)
                 reasons[has_bunch] = self._test(records["scores"][has_bunch]) * Status.MODEL_MISFIT
@@ -93,7 +97,7 @@ class Analyzer:
         `in_stream` takes part in the running test.
         """
         bunch = find_bunch(shot, self.dark)
-        reduced = self._reduced(bunch)
+        of_frame, reduced = self._causes.of_frame(bunch), self._reduced(bunch)
         given = (
             None
             if masks_fs is None
@@ -102,24 +106,29 @@ class Analyzer:
         found, rows = self._findings([reduced], given), as_rows(self._labelled([_label(shot)]))
         for name, values in download(found.columns)().items():
             rows[name] = values
-        if in_stream and self._test and self._test(found.scores.cpu().numpy())[0]:
-            rows["status"] = rows["status"][0] or Status.MODEL_MISFIT
-        return Inspection(
-            _with_bunch_count(rows, [0] * self._has_more(bunch))[0], self.model, bunch, reduced, found
-        )
+        if status := rows["status"][0]:
+            rows["status"] = self._causes.named(status, of_frame, reduced.slices, shot.mev_per_px)
+        if in_stream:
+            (again,), self._last_frame = repeats(rows["frame_checksum"], self._last_frame)
+            if again:
+                rows["status"] = Status.REPEATED_FRAME
+            elif self._test and self._test(found.scores.cpu().numpy())[0]:
+                rows["status"] = rows["status"][0] or Status.MODEL_MISFIT
+        return Inspection(rows[0], self.model, bunch, reduced, found)
 
     def reference(self, shot: Shot) -> Reference:
         return self.inspect(shot).reference()
 
     def _started(self, shots: Iterable[Shot]) -> Callable[[], np.ndarray] | None:
         """Reduce each frame as it comes, and set the worker going. Calling the result gives the rows."""
-        labels, usable, crowded = [], [], []
+        labels, usable, blames = [], [], []
         statuses: list[Status] = []
         for shot in shots:
             labels.append(_label(shot))
             try:
-                usable.append(self._reduced(bunch := find_bunch(shot, self.dark)))
-                crowded += [len(statuses)] * self._has_more(bunch)
+                of_frame = self._causes.of_frame(bunch := find_bunch(shot, self.dark))
+                usable.append(self._reduced(bunch))
+                blames.append(of_frame)
                 statuses.append(Status.OK)
             except Rejected as rejected:
                 statuses.append(rejected.status)
@@ -128,14 +137,20 @@ class Analyzer:
         rows = self._labelled(labels)
         rows["status"] = statuses
         pieces = self._measured(usable)
-        return lambda: _with_bunch_count(_filled(rows, pieces), crowded)
+        return lambda: self._with_causes(_filled(rows, pieces), usable, blames)
+
+    def _with_causes(self, rows: np.ndarray, usable: list[Reduced], blames: list[Status]) -> np.ndarray:
+        analysed = np.flatnonzero(rows["has_bunch"])
+        for number in np.flatnonzero(rows["status"][analysed]):
+            row = rows[analysed[number]]
+            row["status"] = self._causes.named(
+                row["status"], blames[number], usable[number].slices, row["mev_per_px"]
+            )
+            row["has_bunch"] = row["status"] not in HOPELESS
+        return rows
 
     def _reduced(self, bunch: Bunch) -> Reduced:
         return reduce_bunch(bunch, self.model.needs_squares, self.model.bunches)
-
-    def _has_more(self, bunch: Bunch) -> bool:
-        """Whether the frame shows more bunches than the model has."""
-        return bunch.signal.pieces > self.model.bunches and count_islands(bunch.signal) > self.model.bunches
 
     def _findings(self, batch: list[Reduced], masks_fs: torch.Tensor | None = None) -> Findings:
         with full_float32(self.device):
@@ -173,13 +188,6 @@ def _fields(found: Findings) -> Callable[[], Columns]:
     moments = {} if found.slice_moments is None else {"slice_moments": found.slice_moments}
     places = {} if found.places is None else {"places": found.places}
     return download(found.columns | {"scores": found.scores} | moments | places)
-
-
-def _with_bunch_count(rows: np.ndarray, crowded: list[int]) -> np.ndarray:
-    """Further islands are the reason for a flag, but no reason to flag: trapped electrons make one too."""
-    for row in crowded:
-        rows["status"][row] = rows["status"][row] and Status.BUNCH_COUNT
-    return rows
 
 
 def _filled(rows: np.ndarray, pieces: list[Callable[[], Columns]]) -> np.ndarray:

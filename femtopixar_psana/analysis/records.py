@@ -39,14 +39,27 @@ def _without_hidden(dtype: np.dtype) -> np.dtype:
 
 
 def flag(rows: np.ndarray, reasons: np.ndarray) -> None:
-    """Rows that were trusted take their reason, unless it is 0, and lose their numbers."""
-    chosen = np.flatnonzero((reasons != Status.OK) & (rows["status"] == Status.OK))
+    """Rows that were trusted take their reason, unless it is 0, and lose their numbers.
+
+    What was wrong with a repeated frame belongs to the shot that it shows, so that reason always holds.
+    """
+    chosen = np.flatnonzero(
+        (reasons != Status.OK) & (rows["status"] == Status.OK) | (reasons == Status.REPEATED_FRAME)
+    )
     if len(chosen):
         blank = blank_rows(len(chosen), rows.dtype)
         for name in FROM_SHOT:
             blank[name] = rows[name][chosen]
         blank["status"] = reasons[chosen]
         rows[chosen] = blank
+
+
+def repeats(checksums: np.ndarray, before: int = -1) -> tuple[np.ndarray, int]:
+    """Which events have the frame that came last, and the checksum of the very last."""
+    framed = np.flatnonzero(checksums >= 0)
+    series, again = np.concatenate([[before], checksums[framed]]), np.zeros(len(checksums), bool)
+    again[framed] = series[1:] == series[:-1]
+    return again, int(series[-1])
 
 
 class Holder(Protocol):

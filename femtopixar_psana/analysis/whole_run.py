@@ -17,7 +17,7 @@ from ..methods import adapting
 from ..methods.common.interface import Model
 from .analyzer import Analyzer
 from .changepoints import BLOCK_SHOTS, find_stretches
-from .records import Holder, InMemory, Records, as_rows, flag
+from .records import Holder, InMemory, Records, as_rows, flag, repeats
 from .segments import ADAPTED, FLAGGED, Segment
 from .workspace import Deal, Refusal, Workspace, in_turn
 
@@ -33,12 +33,16 @@ class JudgedRun:
     records: Records
     segments: list[Segment] = field(default_factory=list)
     workspace: Workspace = field(default_factory=Workspace)
+    repeated: np.ndarray = field(
+        default_factory=lambda: np.empty(0, int)
+    )  # rows with the frame before theirs
 
     def batches(self, size: int) -> Iterator[np.ndarray]:
         """The final rows, in the records' order."""
         reasons = np.zeros(len(self.records), np.int8)
         for segment in self.segments:
             reasons[segment.rows] = segment.status
+        reasons[self.repeated] = Status.REPEATED_FRAME
         for number, chunk in enumerate(self.records.chunks(size)):
             rows = as_rows(chunk.read())
             flag(rows, reasons[number * size : (number + 1) * size])
@@ -60,7 +64,7 @@ def judge_in_memory(analyzer: Analyzer, batches: Iterable[np.ndarray], frozen: b
     records = Records.in_one(array.dtype, InMemory(array), len(array))
     run = judge_run(records[order], analyzer.model, frozen, Workspace())
     segments = [replace(segment, rows=np.sort(order[segment.rows])) for segment in run.segments]
-    return JudgedRun(run.records[order.argsort()], segments, run.workspace)
+    return JudgedRun(run.records[order.argsort()], segments, run.workspace, order[run.repeated])
 
 
 def judge_run(
@@ -68,6 +72,8 @@ def judge_run(
 ) -> JudgedRun:
     """`records` are the model's, in order of time. A step without a bunch has no segment."""
     steps, has_bunch = (_field(records, name) for name in ("step", "has_bunch"))
+    repeated = np.flatnonzero(repeats(_field(records, "frame_checksum"))[0] & has_bunch)
+    has_bunch[repeated] = False
     by_step = steps.argsort(kind="stable")
     segments = [
         segment
@@ -83,7 +89,7 @@ def judge_run(
             else:
                 unfit.append(number)
     if not unfit:
-        return JudgedRun(records, segments, workspace)
+        return JudgedRun(records, segments, workspace, repeated)
 
     bunches = {number: segments[number].rows[has_bunch[segments[number].rows]] for number in unfit}
     samples = (subsample(rows, adapting.MOST_TO_ADAPT) for rows in bunches.values())
@@ -109,7 +115,9 @@ def judge_run(
         adapted = workspace.model(segment.model)
         return _cut(segment, records, has_bunch, adapted, "the adapted model does not fit either")
 
-    return JudgedRun(records, [piece for segment in segments for piece in checked(segment)], workspace)
+    return JudgedRun(
+        records, [piece for segment in segments for piece in checked(segment)], workspace, repeated
+    )
 
 
 def _field(records: Records, name: str) -> np.ndarray:

@@ -18,7 +18,7 @@ from ..analysis.workspace import Deal
 from ..core.errors import InputError
 from ..core.formatting import format_duration
 from ..core.shot import Shot
-from ..core.status import ADVICE, Status
+from ..core.status import ADVICE, WITHOUT_BUNCH, Status
 from ..files.adaptations import FolderWorkspace
 from ..files.model import load_model
 from ..files.output import Output, work_folder
@@ -136,6 +136,8 @@ def _never_fits(tally: Tally, source: Source, dark: Dark | None) -> str | None:
             f"the dark ({dark.counts.shape[0]} x {dark.counts.shape[1]} pixels) covers no frame of "
             f"{source.name}; make one for this camera region, and pass it with --dark"
         )
+    if furthest == Status.TRANSPOSED and len(tally.statuses.keys() - WITHOUT_BUNCH) == 1:
+        return f"in {source.name}, {ADVICE[Status.TRANSPOSED]}"
     if source.psana1 and furthest == Status.NO_BEAM_DATA:  # psana1 cannot tell this up front
         return f"no event of {source.name} that has a frame has EBeam data"
     return None

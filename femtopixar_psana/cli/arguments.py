@@ -6,8 +6,9 @@ from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
 from math import inf
 from pathlib import Path
 
+from ..core.errors import InputError
 from ..methods.common.settings import FAST_ROUNDS, GROUPS, PAPER_WIDTH, USUAL_PULSES, TrainSettings
-from ..sources.address import FORMS
+from ..sources.address import FORMS, home_path
 
 BY_RUN = "or a folder of files named <first run>-<last run|end>"
 
@@ -99,7 +100,10 @@ def add_training(parser: ArgumentParser) -> None:
 
 
 def path(text: str) -> Path:
-    return Path(text).expanduser()
+    try:
+        return home_path(text)
+    except InputError as error:
+        raise ArgumentTypeError(str(error)) from None
 
 
 def natural(text: str, least: int = 0) -> int:

@@ -40,6 +40,8 @@ def _check(options: Namespace) -> None:
         say(Finding(PROBLEM if model or options.dark else WARNING, "dark", str(error)))
     for finding in inspect_run(source.shots(), dark if source.needs_dark else None, model):
         say(finding)
+    if source.damage:
+        say(Finding(PROBLEM, "files", source.damage))
     if source.simulated:
         print(SIMULATED_NOTE)
     if problems:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import io
 import os
 import sys
 import time
@@ -23,7 +24,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(argv)
     # Read when numpy and torch load. A rank's work is too fine for threads; more ranks use more cores.
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
+    os.environ["PS_PARALLEL"] = "none"  # psana's MPI engine is switched on only where all ranks import it
     _keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be UTF-8
+        sys.stdout.reconfigure(errors="backslashreplace")
     world = World()
     try:
         world = World.launched()

@@ -101,7 +101,7 @@ def _feed(options: Namespace, sink: Connection) -> None:
         run_feed(analyzer, shots, 1 if growing else analyzer.batch_shots, sink)
         while source.next_run():
             run_feed(analyzer, source.shots(), analyzer.batch_shots, sink)
-        sink.send(source.fault or "")
+        sink.send(source.damage or source.fault or "")
     except (InputError, OSError) as error:
         with suppress(OSError):
             sink.send(str(error))

@@ -63,6 +63,11 @@ def _show(options: Namespace) -> None:
                 else Shown(shot, analyzer)
                 for title, shot in _by_row(source, result, chosen).items()
             }
+            for title, shown in shots.items():
+                if result["frame_checksum"][chosen[title]] not in (-1, shown.shot.frame_checksum):
+                    raise InputError(
+                        f"{source.name} no longer has the frame that made {title} of {result.path}"
+                    )
         elif options.index or options.timestamp:
             wanted = {f"timestamp {time}": (time, 0) for time in options.timestamp or ()}
             found = _by_timestamp(source, wanted) if wanted else _by_index(source, options.index)

@@ -45,6 +45,7 @@ COLUMNS = (
     Column("charge_pc", "shot", "pC", "bunch charge"),
     Column("fs_per_px", "shot", "fs/px", "time calibration of this shot, along rising column"),
     Column("mev_per_px", "shot", "MeV/px", "energy calibration of this shot, along rising row"),
+    Column("frame_checksum", "shot", "1", "tells one frame from another; -1 without a frame", "<i4"),
 )
 TWIN_COLUMNS = (
     Column("bunch_power_gw", "pulse and bin", "GW", "each bunch's part of power_gw, in the pulses' order"),
@@ -55,7 +56,7 @@ TWIN_COLUMNS = (
     Column("bunch_charge_pc", "pulse", "pC", "each bunch's charge"),
 )
 IDENTITY = ("timestamp", "serial", "fiducials")
-FROM_SHOT = (*IDENTITY, "step", "gem_uj", "charge_pc", "fs_per_px", "mev_per_px")
+FROM_SHOT = (*IDENTITY, "step", "gem_uj", "charge_pc", "fs_per_px", "mev_per_px", "frame_checksum")
 
 
 def row_dtype(pulses: int, bins: int, bunches: int = 1) -> np.dtype:

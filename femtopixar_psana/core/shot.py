@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import dataclass
 from math import nan
 
 import numpy as np
 
 from .status import Status
+
+LARGE_FRAME_PX = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +21,8 @@ class Shot:
     column of the frame's first pixel, where known. A source sets `status` if it sees a fault.
     `serial` tells the events of a source apart, and orders those of one timestamp. `fiducials` is psana1's.
     `step` is that of a scan, from 0. `beam_energy_mev` is measured before the undulator.
+    `beam_status` is the `status` but for faults of the frame. The picture is turned by `tilt_deg` from the
+    rising columns toward the rising rows.
     """
 
     image: np.ndarray | None
@@ -33,3 +38,13 @@ class Shot:
     fiducials: int = -1
     step: int = 0
     beam_energy_mev: float = nan
+    beam_status: Status = Status.OK
+    tilt_deg: float = 0.0
+
+    @property
+    def frame_checksum(self) -> int:
+        """Of a sample of the pixels, on rows that are read anyway; -1 without a frame."""
+        if self.image is None or self.image.ndim != 2:
+            return -1
+        sample = self.image[::4, ::4] if self.image.size < LARGE_FRAME_PX else self.image[::8, ::32]
+        return zlib.crc32(sample.tobytes()) >> 1

@@ -29,6 +29,11 @@ class Status(IntEnum):
     MODEL_MISFIT = 19
     OTHER_MODE = 20
     BUNCH_COUNT = 21
+    CAMERA_FAULT = 22
+    REPEATED_FRAME = 23
+    WEAK_STREAK = 24
+    ENERGY_FLIPPED = 25
+    TRANSPOSED = 26
 
     @property
     def label(self) -> str:
@@ -47,7 +52,8 @@ ADVICE = {
     Status.DARK_MISMATCH: "the dark does not cover this camera region; pass a new one with --dark",
     Status.NO_BUNCH: "nothing on the screen stands above the noise: a dropped shot, or no beam",
     Status.SATURATED: "the camera saturates; lower its gain or put in a filter",
-    Status.CLIPPED: "the bunch touches the edge of the frame; centre it or widen the camera region",
+    Status.CLIPPED: "the edge of the frame or of the screen cuts the bunch; "
+    "centre it, or widen the camera region",
     Status.UNFAMILIAR_BUNCH: "the bunch is unlike the training set; take a lasing-off run and train again",
     Status.UNMASKED_LASING: "the bunch lases outside the masks; train with this run as --lasing, "
     "or with more --pulses",
@@ -64,6 +70,13 @@ ADVICE = {
     "train with this run as --lasing",
     Status.BUNCH_COUNT: "the screen shows more or fewer separate bunches than the model has; "
     "train on runs of this set-up, or move twin bunches apart in energy",
+    Status.CAMERA_FAULT: "the frame has a flash, a burn, lost rows or a ghost image on or by the bunch; "
+    "look at it with `femtopixar show`, and have the camera and the screen checked",
+    Status.REPEATED_FRAME: "the frame is the one before it again; check the camera's trigger and its rate",
+    Status.WEAK_STREAK: "the bunch spans too few columns to resolve its pulses; turn the deflector up",
+    Status.ENERGY_FLIPPED: "the bunch is upside down; "
+    "reverse the sign of mev_per_px, or of the dispersion, with --use",
+    Status.TRANSPOSED: "rows and columns are swapped; frames must be (energy rows, time columns)",
 }
 REASONS_JSON = json.dumps({status.value: status.label for status in Status})
 WITHOUT_BUNCH = (Status.NO_FRAME, Status.NO_BUNCH)

@@ -33,6 +33,10 @@ def load_dark(path: str | os.PathLike[str]) -> Dark:
 def write_dark_file(dark: Dark, output: Output) -> None:
     with output.draft() as draft, creating(draft, "dark") as file:
         file.create_dataset("counts", data=dark.counts, fletcher32=True).attrs["units"] = "counts"
-        file.attrs.update(frames=dark.frames, source=dark.source, simulated=int(dark.simulated))
+        file.attrs.update(
+            frames=dark.frames,
+            source=dark.source.encode(errors="replace").decode(),
+            simulated=int(dark.simulated),
+        )
         if dark.origin_px is not None:
             file.attrs["origin_px"] = dark.origin_px

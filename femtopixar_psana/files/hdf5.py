@@ -41,10 +41,10 @@ class _Stream(io.FileIO):
 
 @contextmanager
 def creating(path: Path, kind: str) -> Iterator[h5py.File]:
-    """Raises `OSError` if the disk fills up."""
+    """Raises `OSError` if the disk fills up. In the format of HDF5 1.10, names have checksums too."""
     with _Stream(path, "w+") as stream:
         try:
-            with h5py.File(stream, "w") as file:
+            with h5py.File(stream, "w", libver="earliest" if kind == "result" else ("v110", "v110")) as file:
                 mark_kind(file, kind)
                 yield file
         finally:

@@ -129,7 +129,7 @@ def load(path: str | os.PathLike[str]) -> Result:
 def _item(name: str, dataset: h5py.Dataset) -> Any:
     if dataset.dtype.kind != "O":
         return dataset[()].item()
-    return json.loads(dataset[()]) if name in JSON_ITEMS else dataset.asstr()[()]
+    return json.loads(dataset[()]) if name in JSON_ITEMS else os.fsdecode(dataset[()])
 
 
 def _timestamps(path: Path) -> np.ndarray:

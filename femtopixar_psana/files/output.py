@@ -59,7 +59,9 @@ class Output:
     def check(self, path: Path) -> None:
         if path.is_dir():
             raise InputError(f"the output {path} is a folder; name a file")
-        if path.exists() and any(path.samefile(source) for source in self._inputs):
+        if path.exists() and not path.is_file():
+            raise InputError(f"the output {path} is a device or a pipe; name a file")
+        if path.exists() and any(path.samefile(source) for source in self._inputs if source.exists()):
             raise InputError(f"the output {path} is also an input; name another file")
         if path.exists() and not self._overwrite:
             raise InputError(f"{path} exists; name another file, or pass --overwrite")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -98,4 +99,5 @@ def _describe(file: h5py.File, time_fs: np.ndarray, about: Mapping[str, Any]) ->
     group.create_dataset("time_fs", data=time_fs).attrs["units"] = "fs"
     versions = {"format_version": FORMAT_VERSIONS["result"], "package_version": __version__}
     for name, value in {**versions, **about}.items():
-        group[name] = value if isinstance(value, (int, str)) else json.dumps(value)
+        value = value if isinstance(value, (int, str)) else json.dumps(value)
+        group[name] = np.array(os.fsencode(value), h5py.string_dtype()) if isinstance(value, str) else value

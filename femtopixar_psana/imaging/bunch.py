@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
 from ..core.errors import InputError
 from ..core.shot import Shot
 from ..core.status import Rejected, Status
 from .dark import Dark
-from .signal import Signal, crop_signal, less, remove_stripes
+from .faults import remove_hits, remove_stripes
+from .signal import THRESHOLD_SIGMAS, Signal, crop_signal, less
 
 # Far beyond any machine. A garbled value outside them would overflow.
 SCALES, CHARGES_PC = (1e-4, 1e4), (1e-3, 1e6)
@@ -39,18 +42,19 @@ class Bunch:
 
         What lies beyond the frame is zero.
         """
-        inside, on_frame = [], []
-        for axis, (first, scale) in enumerate(((top, self.shot.mev_per_px), (left, self.shot.fs_per_px))):
-            start = self.signal.corner_px[axis] + (
-                first if scale > 0 else self.counts.shape[axis] - first - side
-            )
-            on_frame.append(slice(max(start, 0), min(start + side, self.image.shape[axis])))
-            inside.append(slice(on_frame[-1].start - start, on_frame[-1].stop - start))
-        counts = less(self.image, self.pedestal, (on_frame[0], on_frame[1])) - np.float32(self.signal.level)
-        remove_stripes(counts, self.signal.threshold)
-        square = np.zeros((side, side), np.float32)
-        square[tuple(inside)] = counts
-        return self.upright(square)
+        signal, scales = self.signal, (self.shot.mev_per_px, self.shot.fs_per_px)
+        top, left = (
+            corner + (first if scale > 0 else size - first - side)
+            for corner, first, scale, size in zip(signal.corner_px, (top, left), scales, signal.counts.shape)
+        )
+        corners = _box(_turning(self.image.shape, -self.shot.tilt_deg), (top, left), (side, side))
+        rows, columns = (slice(max(a, 0), min(b, n)) for a, b, n in zip(*corners, self.image.shape))
+        counts = less(self.image, self.pedestal, (rows, columns))
+        signal.background.subtract(counts, (rows, columns), self.image.shape)
+        for clean in (remove_hits, remove_stripes):
+            clean(counts, signal.threshold / THRESHOLD_SIGMAS)
+        turning = _turning(self.image.shape, self.shot.tilt_deg)
+        return self.upright(_moved(counts, (rows.start, columns.start), turning, (top, left), (side, side)))
 
 
 def find_bunch(shot: Shot, dark: Dark | None) -> Bunch:
@@ -62,7 +66,34 @@ def find_bunch(shot: Shot, dark: Dark | None) -> Bunch:
         raise InputError("these frames need a dark: make one with `femtopixar dark`, and pass it with --dark")
     else:
         pedestal = dark.under(image.shape, shot.origin_px)
-    return Bunch(shot, image, pedestal, crop_signal(image, pedestal))
+    signal = crop_signal(image, pedestal)
+    if shot.tilt_deg:
+        turning = _turning(image.shape, shot.tilt_deg)
+        first, last = _box(turning, signal.corner_px, signal.counts.shape)
+        counts = _moved(signal.counts, signal.corner_px, turning, first, np.subtract(last, first).tolist())
+        signal = replace(signal, counts=counts, corner_px=(first[0], first[1]))
+    return Bunch(shot, image, pedestal, signal)
+
+
+def _turning(shape: Sequence[int], tilt_deg: float) -> np.ndarray:
+    """(2, 3): it takes a column and a row to where they lie once the tilt is undone."""
+    return cv2.getRotationMatrix2D((shape[1] / 2, shape[0] / 2), tilt_deg, 1)
+
+
+def _box(turning: np.ndarray, corner: Sequence[int], shape: Sequence[int]) -> tuple[list[int], list[int]]:
+    """The first row and column of a window once it is turned, and those past its last."""
+    corners = np.add(corner, np.multiply(shape, [(0, 0), (0, 1), (1, 0), (1, 1)]))
+    turned = (corners[:, ::-1] @ turning[:, :2].T + turning[:, 2])[:, ::-1]
+    return np.floor(turned.min(0)).astype(int).tolist(), np.ceil(turned.max(0)).astype(int).tolist()
+
+
+def _moved(
+    counts: np.ndarray, corner: Sequence[int], turning: np.ndarray, to: Sequence[int], shape: Sequence[int]
+) -> np.ndarray:
+    """The window at `corner`, turned, as seen in one of this shape at `to`."""
+    matrix = turning.copy()
+    matrix[:, 2] += turning[:, :2] @ corner[::-1] - to[::-1]
+    return cv2.warpAffine(counts, matrix, (shape[1], shape[0]), flags=cv2.INTER_CUBIC)
 
 
 def _checked_image(shot: Shot) -> np.ndarray:

@@ -35,5 +35,9 @@ class Dark:
                 raise Rejected(Status.DARK_MISMATCH)
             part = self.counts[top : top + shape[0], left : left + shape[1]]
         if part.shape != shape:
-            raise Rejected(Status.DARK_MISMATCH)
+            raise Rejected(
+                Status.TRANSPOSED
+                if shape == self.counts.shape[::-1] != self.counts.shape
+                else Status.DARK_MISMATCH
+            )
         return part

@@ -12,11 +12,10 @@ from ..core.progress import Progress, silent
 from ..core.sampling import subsample
 from ..core.tensors import one_thread
 from .common.interface import Model
-from .common.sample import Sample, by_reason, moments_of, places_of
+from .common.sample import Sample, by_reason, moments_of, places_of, without_copies
 from .common.settings import TrainSettings
 from .common.twins import TwinModel, apart
-from .default import calibration, candidates
-from .default.adaptation import adapt
+from .default import adaptation, calibration, candidates
 from .default.model import FastModel
 from .default.whole_bunch.model import WholeBunchModel
 from .default.whole_bunch.training import CPU, adapt_whole_bunch
@@ -36,7 +35,7 @@ def retargetable(model: Model) -> Model:
 
 def retarget_model(model: Model, lasing: Sample, settings: TrainSettings, progress: Progress) -> Model:
     """`lasing` is collected with the model's number of bunches."""
-    model, shots = retargetable(model), subsample(lasing.shots, MOST_TO_ADAPT)
+    model, shots = retargetable(model), subsample(without_copies(lasing).shots, MOST_TO_ADAPT)
     if not shots:
         raise InputError(f"the lasing run has no usable shot (left out: {by_reason(lasing.left_out)})")
     given = (settings.pulses or model.pulses, settings.mask_fs, settings.window_fs)
@@ -76,7 +75,7 @@ def _adapted(
     model: Model, moments: Tensor, places: Tensor, gem_uj: Tensor, settings: TrainSettings, progress: Progress
 ) -> Model:
     if isinstance(model, FastModel):
-        return adapt(model, moments, gem_uj, settings, progress)
+        return adaptation.adapt(model, moments, gem_uj, settings, progress)
     if isinstance(model, TwinModel):
         return adapt_twins(model, moments, places, gem_uj)
     assert isinstance(model, WholeBunchModel)

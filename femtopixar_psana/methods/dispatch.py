@@ -15,7 +15,7 @@ from .baselines.polynomial import train_polynomial
 from .common.interface import Model
 from .common.masks import check_masks
 from .common.plain_readout import PlainModel
-from .common.sample import Sample
+from .common.sample import Sample, without_copies
 from .common.selection import MOST_TO_MODEL, LasingOff, choose_lasing_off
 from .common.settings import TrainSettings
 from .common.twins import apart, differ_in_energy, joined, with_bunches
@@ -65,6 +65,7 @@ def train_model(
     """`lasing` is collected with `bunches_to_find`."""
     check_start(settings, start)
     check_runs(settings, off is not None, lasing is not None, start is not None)
+    off, lasing = (sample and without_copies(sample) for sample in (off, lasing))
     on_axis = replace(settings, step_fs=start.template.step_fs) if start else settings
     bunches = bunches_to_find(settings, off or lasing) or 1
     with torch.random.fork_rng(devices=[]):

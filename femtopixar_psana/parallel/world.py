@@ -23,7 +23,7 @@ class AgreedError(InputError):
 
 
 class World:
-    """Every method but `abort` is collective."""
+    """Every method but `abort` and `alone` is collective."""
 
     def __init__(self, comm: Any = None) -> None:
         self._comm = comm
@@ -46,6 +46,9 @@ class World:
                 "use the mpirun of the MPI library that mpi4py loads"
             )
         return World(MPI.COMM_WORLD.Dup())  # psana has messages of its own on the original
+
+    def alone(self) -> World:
+        return World()
 
     @property
     def is_root(self) -> bool:

@@ -20,7 +20,7 @@ class FemtoPixarDetector:
 
     def __init__(self, model: Any, run: Any = None, name: str = "femtopixar", **options: Any) -> None:
         self._events = EventAnalyzer(model, run, **options)
-        self.name, self.detname, self._failed = name, self._events.read.layout["camera"], False
+        self.name, self.detname, self._failed = name, self._events.layout["camera"], False
 
     def in_run(self) -> bool:
         return True  # or it could not have been made
@@ -46,6 +46,6 @@ class FemtoPixarDetector:
                 {column.name: column.units for column in columns_of(self._events.analyzer.dtype)}
             ),
             "reasons": REASONS_JSON,
-            "calibration": json.dumps(self._events.read.layout),
+            "calibration": json.dumps(self._events.layout),
             "model": json.dumps(model.info),
         }

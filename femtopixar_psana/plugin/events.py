@@ -20,6 +20,7 @@ from ..files.model import load_model
 from ..imaging.dark import Dark
 from ..methods.common.interface import Model
 from ..parallel.devices import claim
+from ..sources.compat import run_of
 from ..sources.events import Daq, EventReader
 from ..sources.psana1.daq import Psana1Daq, has_psana1
 from ..sources.psana2.daq import Psana2Daq
@@ -49,12 +50,21 @@ class EventAnalyzer:
             raise InputError(f"run is {run!r}; pass psana2's run, as in next(ds.runs())")
         daq: Daq = Psana2Daq(run) if psana2 else Psana1Daq()
         runs = [] if run is None else [int(run.runnum if psana2 else run)]
-        self.read = EventReader(daq, Request(use={key: str(value) for key, value in (use or {}).items()}))
+        self._request = Request(use={key: str(value) for key, value in (use or {}).items()})
+        self._reader, self._readers = EventReader(daq, self._request), {}
+        if psana2:
+            self._readers[run.runnum, run.timestamp] = self._reader
+        self.layout = self._reader.layout
+        paths = {"model": model, "dark": dark}
+        self._paths = {
+            kind: Path(path) for kind, path in paths.items() if isinstance(path, (str, os.PathLike))
+        }
+        self._files = self._files_for(runs)
         if not isinstance(model, Model):
-            model = load_model(file_for_runs(Path(model), runs, "model"))
+            model = load_model(self._files["model"])
         if dark is not None and not isinstance(dark, Dark):
-            dark = load_dark(file_for_runs(Path(dark), runs, "dark"))
-        dark = dark or model.dark or daq.facility_dark(self.read.layout["camera"], runs)
+            dark = load_dark(self._files["dark"])
+        dark = dark or model.dark or daq.facility_dark(self.layout["camera"], runs)
         if dark is None:
             raise InputError(
                 "the model holds no dark, and xtcavDark made none for this run; pass one as dark="
@@ -63,8 +73,22 @@ class EventAnalyzer:
         self.time_fs = self.analyzer.time_fs
         claim(self.analyzer.device)
 
+    def read(self, event: Any) -> Shot:
+        """With the PVs of the event's own run."""
+        if not self._readers:
+            return self._reader(event)
+        key = event.run().runnum, event.run().timestamp
+        if key not in self._readers:
+            if (run := run_of(event)) is None or self._files_for([key[0]]) != self._files:
+                raise InputError(f"run {key[0]} needs an analyzer of its own; make one with that run")
+            self._readers[key] = EventReader(Psana2Daq(run), self._request)
+        return self._readers[key](event)
+
+    def _files_for(self, runs: list[int]) -> dict[str, Path]:
+        return {kind: file_for_runs(path, runs, kind) for kind, path in self._paths.items()}
+
     def __call__(self, event: Any) -> Values:
-        """The result's columns for the event that the loop is at."""
+        """The result's columns for an event. With psana1, the loop must be at it."""
         return as_values(self.analyzer.analyze([self.read(event)])[0])
 
     def batched(

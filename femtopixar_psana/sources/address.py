@@ -28,9 +28,16 @@ class SharedMemory:
     tag: str
 
 
+def home_path(text: str) -> Path:
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (leaves an unknown user in place)
+    if text.startswith("~") and str(path).startswith("~") and not os.path.lexists(path.parts[0]):
+        raise InputError(f"there is no user {path.parts[0][1:]}, whose home {text} names")
+    return path
+
+
 def parse_source(text: str) -> RunAddress | SharedMemory | Path:
     if os.path.exists(text) or not re.match(r"\s*(exp|run|dir|shmem)\s*=", text):  # noqa: PTH110 (takes any length)
-        return Path(text).expanduser()
+        return home_path(text)
     values: dict[str, str] = {}
     for part in _SEPARATOR.split(text.strip().rstrip(",:")):
         key, _, value = (word.strip() for word in part.partition("="))
@@ -45,7 +52,7 @@ def parse_source(text: str) -> RunAddress | SharedMemory | Path:
         raise InputError(f"SOURCE {text!r} is incomplete or mixes forms; give {FORMS}")
     experiment = values["exp"]
     usual = Path(os.environ.get("SIT_PSDM_DATA", DATA_ROOT), experiment[:3], experiment, "xtc")
-    return RunAddress(experiment, _runs(values["run"], text), Path(values.get("dir", usual)).expanduser())
+    return RunAddress(experiment, _runs(values["run"], text), home_path(values.get("dir", str(usual))))
 
 
 def anchored(text: str, folder: Path) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import struct
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,14 +14,16 @@ import numpy as np
 
 from ..core.errors import InputError
 from ..core.temporary import temporary_attribute, temporary_environment
+from .datagrams import XTC2, sound_bytes
 
 
 def import_psana(mpi_engine: bool = False) -> Any:
-    """The first call decides whether psana's MPI engine is on; with it on, that call is collective."""
-    during_import = {
-        "KRB5_CONFIG": str(Path(__file__).parent / "psana2" / "offline-krb5.conf"),
-        "PS_PARALLEL": "mpi" if mpi_engine else "none",
-    }
+    """The first call decides whether psana's MPI engine is on; with it on, that call is collective.
+
+    Unless it is asked for, that is left to PS_PARALLEL, as if the caller had imported psana.
+    """
+    during_import = {"KRB5_CONFIG": str(Path(__file__).parent / "psana2" / "offline-krb5.conf")}
+    during_import |= {"PS_PARALLEL": "mpi"} if mpi_engine else {}
     try:
         with temporary_environment(during_import):
             import psana
@@ -63,14 +67,49 @@ def accept_older_events(data_source: Any) -> None:
     data_source.dm._last_disable_ts = 0
 
 
-def epics_updates(run: Any) -> int:
-    """How many have come. psana tells no one of an update, and its look-up of a PV slows as a run grows."""
-    return sum(stream.n_items for stream in run.esm.stores["epics"].env_managers)
+def last_epics_update(run: Any, timestamp: int) -> int:
+    """Its timestamp, or 0. psana tells no one of an update, and its look-up of a PV slows as a run grows."""
+    series = (stream._timestamps for stream in run.esm.stores["epics"].env_managers)
+    return max((times[place - 1] for times in series if (place := bisect_right(times, timestamp))), default=0)
 
 
-def steps_begun(run: Any) -> int:
-    """So far. `run.steps()` would take over a loop that may be the user's."""
-    return run.esm.stores["scan"].env_managers[0].n_items - 1  # the first item is BeginRun
+def steps_begun(run: Any, timestamp: int) -> int:
+    """By then. `run.steps()` would take over a loop that may be the user's."""
+    times = run.esm.stores["scan"].env_managers[0]._timestamps
+    return bisect_right(times, timestamp, 1) - 1  # the first item is BeginRun
+
+
+def run_of(event: Any) -> Any:
+    """An event knows its run only by name. None if that run is gone."""
+    runs = import_psana().psexp.tools.RunHelper.run_by_id.values()
+    return next((run for run in runs if run._run_ctx is event.run()), None)
+
+
+def serial_data_source(psana: Any, **options: Any) -> Any:
+    """`DataSource` would share the run out over all ranks, in a program that has psana's MPI engine on."""
+    with temporary_attribute(psana.smalldata, "MODE", "SERIAL"):
+        return psana.psexp.serial_ds.SerialDataSource(**options)
+
+
+class ServerGone(Exception):
+    """The shared-memory server has closed its connection."""
+
+
+def end_with_server(data_source: Any) -> None:
+    """psana's reading thread would wait for another server, and hold Python's lock meanwhile."""
+    manager = data_source.dm
+
+    class Last:
+        def service(self) -> None:
+            raise ServerGone
+
+    def give_up(_: str) -> None:
+        with manager._shmem_cond:
+            manager._transitions.append(Last())
+            manager._shmem_cond.notify_all()
+        raise SystemExit  # ends that thread alone, quietly
+
+    manager._connect_shmem_cli = give_up
 
 
 def steps_so_far(run: Any) -> list[list[Any]]:
@@ -83,17 +122,44 @@ def psana1_calibration_folder(psana: Any) -> Path:
     return Path(psana.det_interface._getEnv().calibDir())
 
 
-def reading_in_place(psana: Any) -> AbstractContextManager:
-    """psana copies each frame once more after reading it, which is a seventh of all that a shot costs."""
+def read_in_place(psana: Any, events: Iterator[Any], damaged: Callable[[str, int], object]) -> Iterator[Any]:
+    """psana copies each frame once more after reading it, which is a seventh of all that a shot costs.
+
+    On a zeroed datagram it aborts, or goes on without a word. So `damaged` is told its file and byte.
+    """
     manager = psana.psexp.event_manager.EventManager
     read_with_retries = manager._read
 
     def read(self: Any, descriptor: int, size: int, offset: int) -> Any:
-        chunk = np.empty(size, np.uint8).data
-        whole = os.preadv(descriptor, [chunk], offset) == size
-        return chunk if whole else read_with_retries(self, descriptor, size, offset)
+        chunk = np.empty(size, np.uint8)
+        if os.preadv(descriptor, [chunk.data], offset) != size:
+            return read_with_retries(self, descriptor, size, offset)
+        if (sound := sound_bytes(chunk.data)) < size:
+            _empty_the_damaged(self, list(self.dm.fds).index(descriptor), chunk.data)
+            damaged(self.dm.fds_map[descriptor], int(offset) + sound)
+        return chunk.data
 
-    return temporary_attribute(manager, "_read", read)
+    while True:
+        with temporary_attribute(manager, "_read", read):  # never while the caller has control
+            event = next(events, None)
+        if event is None:
+            return
+        yield event
+
+
+def _empty_the_damaged(manager: Any, stream: int, chunk: memoryview) -> None:
+    """Each takes the header of its entry in the index, and no content."""
+    (header, before_extent), start = XTC2, 0
+    for event in range(manager.i_evt, len(manager.bd_size_array)):
+        size, entry = int(manager.bd_size_array[event, stream]), int(manager.smd_offset_array[event, stream])
+        if start >= len(chunk):
+            break
+        if size and sound_bytes(chunk[start : start + size]) < size:
+            empty = bytes(manager.smd_view[entry : entry + header.size - 4]) + struct.pack(
+                "<I", header.size - before_extent
+            )
+            chunk[start : start + header.size] = empty
+        start += size
 
 
 @contextmanager

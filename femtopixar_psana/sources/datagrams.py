@@ -11,6 +11,8 @@ from typing import NamedTuple
 # The extent counts from the byte given beside it.
 XTC2 = struct.Struct("<QI8xI"), 12
 XTC1 = struct.Struct("<QI24xI"), 20
+PART = struct.Struct("<6xHI")  # the header of a part of an xtc2 datagram: its kind and its extent
+SHAPES_DATA = 1
 TAIL_BYTES = 1 << 16
 
 
@@ -33,6 +35,38 @@ def walk(path: Path, layout: tuple[struct.Struct, int] = XTC2) -> Iterator[Heade
             yield Header(timestamp, word >> 24 & 0xF, size, file.tell() - header.size)
             file.seek(size - header.size, 1)
             left -= size
+
+
+def sound_bytes(chunk: memoryview) -> int:
+    """Those before the first xtc2 datagram in which some header is damaged."""
+    (header, before_extent), start = XTC2, 0
+    while start + header.size <= len(chunk):
+        timestamp, _, extent = header.unpack_from(chunk, start)
+        stop = start + before_extent + extent
+        if not (
+            timestamp
+            and start + header.size <= stop <= len(chunk)
+            and _tiled(chunk, start + header.size, stop, 2)
+        ):
+            break
+        start = stop
+    return start
+
+
+def _tiled(chunk: memoryview, start: int, stop: int, depth: int) -> bool:
+    """Whether these bytes are whole parts. A detector's part holds two more: its shapes and its data."""
+    while start + PART.size <= stop:
+        kind, extent = PART.unpack_from(chunk, start)
+        if not PART.size <= extent <= stop - start:
+            return False
+        if (
+            depth > 1
+            and kind & 0xFFF == SHAPES_DATA
+            and not _tiled(chunk, start + PART.size, start + extent, depth - 1)
+        ):
+            return False
+        start += extent
+    return start == stop
 
 
 def ends_with(path: Path, timestamp: int) -> bool:

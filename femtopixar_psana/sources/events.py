@@ -22,7 +22,7 @@ from .calibration import (
     SIMULATED_PV,
     pixel_scales,
 )
-from .layout import PHASE, as_number, choose_layout
+from .layout import PHASE, TILT, as_number, choose_layout
 from .source import Request
 
 Reader = Callable[[Any], Any]
@@ -64,16 +64,16 @@ class Daq(ABC):
         """The dark that `xtcavDark` made for this run, if there is one."""
 
     @abstractmethod
-    def step(self) -> int:
-        """The scan step that the loop is at; -1 if unknown."""
+    def step(self, event: Any) -> int:
+        """Its scan step; -1 if unknown."""
 
-    def pvs_may_have_changed(self) -> bool:
-        """Since the last call."""
+    def pvs_may_have_changed(self, event: Any) -> bool:
+        """Since the event of the last call."""
         return True
 
 
 class EventReader:
-    """Call it on each event while the loop is at that event: later, EPICS gives newer values."""
+    """With psana1, call it while the loop is at the event: later, EPICS gives newer values."""
 
     def __init__(self, daq: Daq, request: Request) -> None:
         self.layout = layout = choose_layout(daq.detectors, daq.pvs, request, daq.usual_names)
@@ -83,6 +83,7 @@ class EventReader:
         self._beam_energy = daq.beam_energy(layout["ebeam"]) if "ebeam" in layout else lambda _: None
         self._gem = daq.gas_monitor(layout["gem"]) if "gem" in layout else []
         self._phase_deg = as_number(layout.get(PHASE, ""))
+        self._tilt_deg = float(layout.get(TILT, 0))
         self._damage_bits = DAMAGE_BITS if self._phase_deg is None else DAMAGE_BITS & ~PHASE_DAMAGE_BIT
         given = {name: layout.get(name, "nan") for name in (*CALIBRATION_NAMES, *REGION_NAMES)}
         self._pv_readers = {name: daq.pv(text) for name, text in given.items() if text in daq.pvs}
@@ -107,6 +108,7 @@ class EventReader:
             charge_pc = float(electrons) * ELECTRON_PC
             if not damage & ENERGY_DAMAGE_BIT:  # the DAQ writes 0 for a value that it lacks
                 beam_energy_mev = float(self._beam_energy(event) or nan)
+        beam_status = status if identity else Status.NO_EVENT_ID
         if image is None:
             status = Status.NO_FRAME if frame is None else Status.BAD_FRAME
         return Shot(
@@ -120,12 +122,14 @@ class EventReader:
             status=status if identity else Status.NO_EVENT_ID,
             serial=timestamp if serial is None else serial,
             fiducials=fiducials,
-            step=self._daq.step(),
+            step=self._daq.step(event),
             beam_energy_mev=beam_energy_mev,
+            beam_status=beam_status,
+            tilt_deg=self._tilt_deg,
         )
 
     def _refresh_pvs(self, event: Any) -> None:
-        if self._daq.pvs_may_have_changed():
+        if self._daq.pvs_may_have_changed(event):
             for name, read in self._pv_readers.items():
                 value = read(event)
                 self._pvs[name] = nan if value is None else float(value)

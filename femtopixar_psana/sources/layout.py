@@ -14,8 +14,9 @@ DETECTOR_NAMES = {
     "ebeam": ("ebeam", "ebeamh"),
     "gem": ("gasdet", "gmd", "xgmd"),
 }
-PHASE = "phase_deg"
-KEYS = (*DETECTOR_NAMES, *CALIBRATION_NAMES, *REGION_NAMES, PHASE)
+PHASE, TILT = "phase_deg", "tilt_deg"
+MOST_TILT_DEG = 20
+KEYS = (*DETECTOR_NAMES, *CALIBRATION_NAMES, *REGION_NAMES, PHASE, TILT)
 
 
 def wanted_detectors(request: Request) -> set[str]:
@@ -65,7 +66,15 @@ def choose_layout(
             )
     if PHASE in request.use:
         layout[PHASE] = _override(PHASE, request.use, ())
+    if TILT in request.use:
+        layout[TILT] = str(tilt_from(request.use[TILT]))
     return layout
+
+
+def tilt_from(text: str) -> float:
+    if (tilt_deg := as_number(text)) is None or abs(tilt_deg) > MOST_TILT_DEG:
+        raise InputError(f"--use {TILT} is {text!r}; it must be a number of degrees, up to {MOST_TILT_DEG}")
+    return tilt_deg
 
 
 def as_number(text: str) -> float | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from .address import RunAddress, parse_source
 from .frames import FrameFile
+from .lagged import LAG, Lagged, lag_from
 from .psana1.source import Psana1Source, is_psana1
 from .psana2.source import Psana2Source
 from .source import Ranks, Request, Series, Source
@@ -14,6 +15,12 @@ from .source import Ranks, Request, Series, Source
 
 def open_source(text: str, world: Ranks, request: Request) -> Source:
     """Collective. Bad input raises on every rank, before any event is read."""
+    use = dict(request.use)
+    if lag := world.together(lambda: lag_from(use.pop(LAG, "0"))):
+        return world.together(
+            lambda: Lagged(open_source(text, world.alone(), replace(request, use=use)), lag, world)
+        )
+    request = replace(request, use=use)
     address = world.from_root(lambda: parse_source(text))
     if world.from_root(lambda: is_psana1(address)):
         return Psana1Source(text, address, world, request)

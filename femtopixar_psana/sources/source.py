@@ -30,6 +30,8 @@ class Ranks(Protocol):
 
     def stripe(self, events: Iterable[Value], limit: int | None, dealt: bool) -> Iterator[Value]: ...
 
+    def alone(self) -> Ranks: ...
+
     def together(self, step: Callable[[], Value]) -> Value: ...
 
     def from_root(self, step: Callable[[], Value]) -> Value: ...
@@ -68,6 +70,7 @@ class Source(ABC):
     runs: Sequence[int] = ()
     repeated: frozenset[int] = frozenset()  # serials that several events share
     fault: str | None = None  # why it ends before the run does
+    damage: str | None = None  # that this rank has met while reading
     later_fault: str | None = None  # damage that is known to lie beyond the events asked for
     needs_dark = True
     simulated = False
@@ -88,9 +91,9 @@ class Source(ABC):
 
     def shortfall(self, seen: int) -> str | None:
         """What is wrong if all ranks together saw so many events. psana may end quietly on a damaged run."""
-        if self.count is not None and seen < self.count:
+        if self.count is not None and seen < self.count and not self.damage:
             return f"only {seen} of the {self.count} events of {self.name} could be read; it is damaged"
-        return self.fault
+        return self.damage or self.fault
 
     def all_shots(self) -> Iterator[Shot]:
         """For a lone rank: `shots`, and then an error unless they were the whole run."""
@@ -128,6 +131,7 @@ class Series(Source):
     def shots(self, wanted: Wanted | None = None) -> Iterator[Shot]:
         for number, part in enumerate(self._parts):
             yield from _marked(part, number << RUN_BITS, self._first_steps[number], wanted)
+            self.damage = self.damage or part.damage
 
     def facility_dark(self) -> Dark | None:
         return self._parts[0].facility_dark()

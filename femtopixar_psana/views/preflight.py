@@ -43,10 +43,14 @@ def inspect_run(shots: Iterable[Shot], dark: Dark | None, model: Model | None) -
     islands: Counter[int] = Counter()
 
     def measurable() -> Iterator[Shot]:
+        last_frame = -1
         for shot in shots:
             status, light, peak = Status.OK, np.nan, np.nan
             try:
                 bunch = find_bunch(shot if dark else replace(shot, dark_subtracted=True), dark)
+                before, last_frame = last_frame, shot.frame_checksum
+                if last_frame == before:
+                    raise Rejected(Status.REPEATED_FRAME)
                 light, peak = float(bunch.counts.sum()), float(bunch.counts.max())
                 islands[count_islands(bunch.signal)] += 1
             except Rejected as rejected:
@@ -111,7 +115,8 @@ def lag_finding(light: np.ndarray, charge_pc: np.ndarray) -> Finding:
         "same shot",
         f"light follows the charge of {abs(lag)} event(s) {'later' if lag > 0 else 'earlier'} (r = "
         f"{r:.2f}), so "
-        "frames get another shot's timestamp; have the camera's timing set right, and take the run again",
+        f"frames get another shot's timestamp; pass --use lag={-lag} (added to any lag given), "
+        "and have the camera's timing set right",
     )
 
 

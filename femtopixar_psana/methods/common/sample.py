@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ...core.shot import Shot
-from ...core.status import Rejected
+from ...core.status import Rejected, Status
 from ...core.tensors import upload
 from ...imaging.bunch import Bunch, find_bunch
 from ...imaging.dark import Dark
@@ -92,6 +92,14 @@ def merge(samples: Iterable[Sample]) -> Sample:
         whole.left_out += sample.left_out
     whole.shots.sort(key=attrgetter("order"))
     return whole
+
+
+def without_copies(sample: Sample) -> Sample:
+    """A frame that comes again is of the shot on which it came first, and not of the readings beside it."""
+    first = {shot.digest: row for row, shot in reversed(list(enumerate(sample.shots)))}
+    fresh = sample.taken(sorted(first.values()))
+    fresh.left_out += Counter({Status.REPEATED_FRAME.label: len(sample.shots) - len(first)})
+    return fresh
 
 
 def slice_batch(shots: Sequence[Reduced], device: torch.device) -> SliceBatch:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf, isfinite
 from statistics import median
@@ -17,7 +17,7 @@ from ...core.errors import InputError
 from ...core.sampling import subsample
 from ...core.status import ADVICE, Status
 from ...imaging.slices import choose_time_axis
-from .sample import Reduced, Sample, by_reason, merge, moments_of
+from .sample import Reduced, Sample, by_reason, merge, moments_of, without_copies
 from .settings import TrainSettings
 from .summary import SummaryRange, fit_summary_range
 from .template import Template, fit_template
@@ -27,6 +27,7 @@ MIXED_SHARE, SUSPECT_SIGMAS = (
     0.005,
     4.0,
 )  # a run with this many clear pulses in one place holds weaker ones too
+CROWDING = 5  # of such pulses in that place, beside the usual one
 NOISIEST = 1.5  # of a shot's own noise, beside the usual
 PASSES = 5
 FEWEST_TO_JUDGE = 50
@@ -62,7 +63,7 @@ def choose_lasing_off(
     off: Sample, lasing: Sample | None, settings: TrainSettings, score_pulses: PulseScorer
 ) -> LasingOff:
     """It draws on torch's random state."""
-    sample = _without_copies(_by_gas_monitor(off, lasing, settings.max_gem_uj))
+    sample = _by_gas_monitor(off, lasing, settings.max_gem_uj)
     _require(len(sample.shots), sample.left_out, settings)
     axis = choose_time_axis([shot.slices for shot in sample.shots], settings.step_fs, settings.axis_fs)
     moments, time_fs = moments_of(sample.shots, axis), torch.from_numpy(axis)
@@ -94,7 +95,7 @@ def _require(count: int, left_out: Counter[str], settings: TrainSettings) -> Non
     if count < settings.min_shots:
         remedy = "take more shots, or lower --min-shots"
         if left_out["lasing_by_gas_monitor"] > count:
-            remedy = "train on a lasing-off run, or raise --max-gem-uj if the gas monitor has an offset"
+            remedy = "train on a lasing-off run, or raise --max-gem-uj if the gas monitor is that noisy"
         elif left_out["repeated_frame"] >= count > 0:
             remedy = "copies of one frame are one shot, so take more frames"
         elif left_out[Status.DARK_MISMATCH.label] > count:
@@ -105,19 +106,32 @@ def _require(count: int, left_out: Counter[str], settings: TrainSettings) -> Non
         )
 
 
-def _without_copies(sample: Sample) -> Sample:
-    """They would make the bunch seem steadier than it is."""
-    distinct = list({shot.digest: shot for shot in sample.shots}.values())
-    return Sample(distinct, sample.left_out + Counter(repeated_frame=len(sample.shots) - len(distinct)))
+def monitor_pedestal_uj(shots: Sequence[Reduced], max_gem_uj: float) -> float:
+    """What the monitor reads without light: the middle of the densest half of the readings, if that is as
+    narrow as its noise. Lasing scatters more."""
+    readings = np.sort([shot.gem_uj for shot in shots if isfinite(shot.gem_uj)])
+    half = len(readings) // 2
+    if not half:
+        return 0.0
+    widths = readings[half:] - readings[: len(readings) - half]
+    densest = readings[widths.argmin() :][: half + 1]
+    return float(np.median(densest)) if np.ptp(densest) < max_gem_uj else 0.0
 
 
 def _by_gas_monitor(off: Sample, lasing: Sample | None, max_gem_uj: float) -> Sample:
     """Leave out shots that lase, and add those of the lasing run that do not, as the paper does."""
-    chosen = Sample([shot for shot in off.shots if not shot.gem_uj > max_gem_uj], off.left_out.copy())
+    pedestal_uj = monitor_pedestal_uj(off.shots, max_gem_uj)
+    limit_uj = pedestal_uj + max_gem_uj
+    chosen = Sample([shot for shot in off.shots if not shot.gem_uj > limit_uj], off.left_out.copy())
     chosen.left_out += Counter(lasing_by_gas_monitor=len(off.shots) - len(chosen.shots))
     # A monitor that reads little throughout may just be off.
-    if lasing and lasing.shots and np.mean([shot.gem_uj > 2 * max_gem_uj for shot in lasing.shots]) > 0.5:
-        return merge([chosen, Sample([shot for shot in lasing.shots if shot.gem_uj < max_gem_uj])])
+    if (
+        lasing
+        and lasing.shots
+        and np.mean([shot.gem_uj > limit_uj + max_gem_uj for shot in lasing.shots]) > 0.5
+    ):
+        quiet = Sample([shot for shot in lasing.shots if shot.gem_uj < limit_uj])
+        return without_copies(merge([chosen, quiet]))
     return chosen
 
 
@@ -137,7 +151,8 @@ def _ordinary(moments: Tensor, time_fs: Tensor, score_pulses: PulseScorer) -> Te
         low, middle = responses[trusted].quantile(responses.new_tensor([0.16, 0.5]), dim=0)
         sigmas = (responses - middle) / (middle - low)
         # Pulses come back to the same place. A shot with strong microbunching responds all along.
-        mixed = mixed or bool((sigmas > OUTLIER_SIGMAS).double().mean(0).max() > MIXED_SHARE)
+        clear = (sigmas > OUTLIER_SIGMAS).sum(0)
+        mixed = mixed or bool(clear.max() > 2 + MIXED_SHARE * len(moments) + CROWDING * clear.median())
         sigmas = sigmas.amax(1) / (1.48 * sigmas.abs().median(1).values).clamp(1, 1 if mixed else NOISIEST)
         residuals = fit_summary_range(template, deviations[trusted]).residuals(template, deviations)
         kept = (sigmas <= OUTLIER_SIGMAS) & (residuals.abs() <= 1.5).all(1)

@@ -8,12 +8,13 @@ import torch
 
 from ...core.errors import InputError
 from ...core.formatting import format_values
+from ...core.status import ADVICE, Status
 from ..common.sample import Sample
 from ..common.selection import LasingOff, choose_lasing
 from ..common.settings import USUAL_PULSES, TrainSettings
 from ..common.summary import fit_summary_range
 from ..common.template import fit_template
-from .lasing_mode import LasingMode, mode_against_off
+from .lasing_mode import LasingMode, gains_energy, mode_against_off
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,10 @@ def mode_of(off: LasingOff, lasing: Sample) -> LasingMode:
     template = fit_template(off.moments, off.time_fs)
     deviations = template.deviations(off.moments)
     _, on = choose_lasing(lasing, template, fit_summary_range(template, deviations))
-    return mode_against_off(template, deviations, on)
+    seen = mode_against_off(template, deviations, on)
+    if seen.peaks_fs and gains_energy(template, deviations, on):
+        raise InputError(f"where the slices widen they gain energy, so {ADVICE[Status.ENERGY_FLIPPED]}")
+    return seen
 
 
 def choose_mode(settings: TrainSettings, seen: LasingMode | None) -> Choice:

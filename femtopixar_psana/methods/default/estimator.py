@@ -19,6 +19,7 @@ from .prior import PulsePrior, on_axis, shifted
 from .search import CHANCE_SIGMAS, MaskSearch, Placement
 
 MODEL_ERROR = 0.03  # of a pulse's energy: so much may be left over where the model fits
+SPOT_SHARE = 0.25  # of that, which may look like a spot, as lasing adds no charge
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,7 @@ class Estimate:
     responses: Tensor  # (shots, 3, places): of the matched filters, to what the fit leaves
     unexplained_uj: Tensor  # (shots, 1): the most energy that those show beyond chance
     shape_scores: Tensor  # (shots, 2 P): the same for a change of each pulse's width, and of its S2 scale
+    spot_sigmas: Tensor  # (shots): the most that looks like a flash or a burn on the screen
 
     @property
     def noise_level(self) -> Tensor:
@@ -97,6 +99,8 @@ class Estimator:
         responses, seen = self.filters(fit.residual), self.filters.seen_sigmas(fit.energy_uj, centres_fs)
         own_sigmas = fit.energy_uj / self.fit.noise_uj[own]
         shape_scores = fit.scores(self.shape_filters[own].flatten(1, 2)).unflatten(1, (-1, 2))
+        spot_share = SPOT_SHARE if self.prior.learned else 1
+        spots = torch.tensordot(fit.residual, self.filters.spots, dims=([1], [2]))
         return Estimate(
             placement,
             slot,
@@ -112,6 +116,7 @@ class Estimator:
                 1, keepdim=True
             ),
             (shape_scores / _with_model_error(own_sigmas)[..., None]).flatten(1),
+            (spots / _with_model_error(spot_share * seen[:, None, :NARROW_PLACES])).abs().amax((1, 2)),
         )
 
 

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ..common.curves import gaussian, unit_pulse
-from ..common.template import LOSS, SPREAD
+from ..common.template import LOSS, S2_EXPONENT, SPREAD
 from .modes import in_channel
 from .prior import PulsePrior
 from .reference import GaussianReference
 
 NARROW_PLACES, WIDE_PLACES, WIDE = 56, 12, 4.0  # the wide ones, in pulse widths, see lasing all along
+# A spot's rms width in bins, and its place in slice spreads. Wide ones are burns, which need light to show.
+SPOTS = (2.5, -3.0), (2.5, -1.5), (2.5, 0.0), (2.5, 1.5), (2.5, 3.0), (4.5, -1.2), (4.5, 0.0), (4.5, 1.2)
 REACH = 3.0  # in widths: how far a pulse disturbs what a fit leaves
 
 
@@ -33,6 +36,9 @@ class MatchedFilters:
         white = torch.stack([loss, spread, loss + spread]).flatten(2) @ reference.whitening
         self.uj_per_sigma = 1 / white[2].norm(dim=1)
         self.filters = (white / white.norm(dim=2, keepdim=True)).permute(2, 0, 1).contiguous()
+        self.spots = functional.normalize(
+            _spots(reference, narrow_fs).flatten(2) @ reference.whitening, dim=2
+        )
         self.time_fs = torch.cat([narrow_fs, wide_fs])
         self.sigma_fs = torch.cat([sigma_fs + 0 * narrow_fs, WIDE * sigma_fs + 0 * wide_fs])
         jitter_fs = prior.slot_covariance.diagonal().sqrt()[:, None]
@@ -51,3 +57,21 @@ class MatchedFilters:
     def __call__(self, white: Tensor) -> Tensor:
         """(shots, 3, places) from whitened residuals (shots, 3 bins)."""
         return torch.tensordot(white, self.filters, dims=1)
+
+
+def _spots(reference: GaussianReference, times_fs: Tensor) -> Tensor:
+    """(spots, places, 3, bins): what a small spot of extra light on the screen adds to the deviations."""
+    template = reference.template
+    spread_mev, (widths, offsets) = template.variance_mev2.sqrt(), times_fs.new_tensor(SPOTS).T[..., None]
+    widening = (
+        (offsets**2 - 1)
+        * spread_mev**2
+        * template.current_ka.clamp(min=template.current_ka.mean() / 10) ** (S2_EXPONENT - 1)
+    )
+    channels = torch.stack([torch.ones_like(widening), -offsets * spread_mev, widening], dim=1)
+    return (
+        channels[:, None]
+        * gaussian((template.time_fs - times_fs[:, None]) / (widths[..., None] * template.step_fs))[
+            :, :, None
+        ]
+    )

@@ -11,12 +11,13 @@ from torch.nn import functional
 
 from ..common.curves import gaussian
 from ..common.summary import CURRENT_TERMS, bunch_summary
-from ..common.template import CURRENT, END_SHARE, S2_EXPONENT, SPREAD, Template
+from ..common.template import CURRENT, END_SHARE, LASING, S2_EXPONENT, SPREAD, Template
 
 LEAST_FILLING = 0.5  # beyond that, masks would leave too little of the bunch to fill them from
 SMOOTHING = 0.01  # of the bunch's core
 LEAST_PROMINENCE = 0.08  # of the highest peak
 PEAK_SIGMAS = 5.0
+DETAIL, LEAST_LIKENESS = 0.1, 0.7  # a share of the core, and a correlation
 MORE_SCATTER, HEATING_ERROR = 1.3, 0.05
 
 
@@ -65,6 +66,14 @@ def mode_against_monitor(template: Template, lasing: Tensor, gem_uj: Tensor) -> 
     per_uj, noise = centred @ added / centred.square().sum(), added.std(0) / centred.norm()
     filling = filling_of(per_uj - noise, current_ka).nan_to_num(0)
     return LasingMode(float(filling), _peaks_fs(template, per_uj, noise))
+
+
+def gains_energy(template: Template, off: Tensor, lasing: Tensor) -> bool:
+    """Whether the mean S1 is the added spread upside down. Detail tells, as the chirp may drift."""
+    (first, last), change = template.core_fs, lasing.mean(0) - off.mean(0)
+    kernel = gaussian((template.time_fs[:, None] - template.time_fs) / (DETAIL * (last - first)))
+    detail = change[LASING] - change[LASING] @ (kernel / kernel.sum(0))
+    return bool(detail.corrcoef()[0, 1] < -LEAST_LIKENESS)
 
 
 def ends_of(current_ka: Tensor) -> tuple[Tensor, Tensor]:

@@ -18,6 +18,7 @@ IMAGING_ERROR = 0.02  # of a pulse's energy: for modes that are not fitted, and 
 SHEAR_ERROR = 0.3  # of each correction for shear, which is to first order
 UNKNOWN_ERRORS = 0.07, 1.5  # those two, where no lasing run has shown the pulses
 SHAPE_ERROR = 0.04  # in pulse widths: what the modes leave open of a strong pulse's time and width
+USUAL_SPOT = 3.5  # in sigmas: what chance gives on nine shots of ten
 MOST_GAIN = 2.0  # for shear, beyond which the first order means nothing
 
 
@@ -34,7 +35,10 @@ def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty)
     template, fit, step_fs = estimator.template, estimate.fit, estimator.template.step_fs
     energy_uj, power_gw, pulses = fit.energy_uj, estimate.pulses[:, :, LOSS], fit.scales.shape[1]
     # A shot that is noisier than usual outside its pulses is so under them too.
-    error_scale = uncertainty.error_scale * estimate.noise_level.clamp(min=1)[:, None]
+    error_scale = (
+        uncertainty.error_scale
+        * estimate.noise_level.maximum(estimate.spot_sigmas / USUAL_SPOT).clamp(min=1)[:, None]
+    )
     # Products of these (shots, P, draws, terms) are the covariances of the profiles' amplitudes.
     factor = fit.inverse_root().unflatten(2, (pulses, -1)).movedim(2, 1) * fit.scales[:, :, None]
     factor = (factor * error_scale[..., None, None])[..., : 1 + estimator.fit.modes]

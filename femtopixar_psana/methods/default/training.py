@@ -24,7 +24,7 @@ from .candidates import from_lasing_alone
 from .carry_over import carried_covariance, carried_weights
 from .choosing import Choice, choose_mode
 from .covariance import fit_reference
-from .finishing import estimated, finish_model
+from .finishing import finish_model
 from .guess import likeliest_width, without_lasing
 from .inpainter import untrained_inpainter
 from .lasing_mode import mode_against_monitor
@@ -37,7 +37,6 @@ from .self_supervision import at_slots, inpainting_plan
 VALIDATION_SHARE = 0.1
 MOST_VALIDATION_SHOTS, MOST_CALIBRATION_SHOTS, MOST_LASING_ALONE = 1500, 8000, 4000
 FEWEST_FOR_NETWORK = 40
-ROUNDS_WITH_NETWORK = 2
 
 
 def validation_count(off: LasingOff) -> int:
@@ -75,7 +74,6 @@ def train_fast(
         return {
             "gaussian": (reference.mean, reference.precision),
             "prior": vars(found.prior),
-            "scatter": found.scatter,
             "monitored": bool(found.line and found.line.usable),
         }
 
@@ -91,12 +89,6 @@ def train_fast(
             inpainter, batches[0], batches[1], float(prior.sigma_fs.mean()), rounds, weights
         )
         losses, _ = run_training(plan, rounds, settings.max_minutes, job)
-        if run is not None:
-            corrected = replace(
-                run, lasing=run.lasing - estimated(inpainter, prior, run.lasing)[0].correction
-            )
-            last = Calibration(inpainter.reference, prior, kept["scatter"])
-            prior = calibrate(last, corrected, Free.PULSES, ROUNDS_WITH_NETWORK, settings).prior
     info = off.info(held) | {
         "validation_losses": losses,
         "zero_level": "lasing off",

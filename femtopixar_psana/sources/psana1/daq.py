@@ -79,7 +79,7 @@ class Psana1Daq(Daq):
             else (event_id.time()[0] << 32 | event_id.time()[1], event_id.fiducials())
         )
 
-    def step(self) -> int:
+    def step(self, event: Any) -> int:
         return self.current_step
 
     def scan_variables(self) -> dict[str, Any]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from ...core.errors import InputError
 from ...files.xtcav_dark import xtcav_dark
 from ...imaging.dark import Dark
 from ..address import DATA_ROOT
-from ..compat import epics_updates, numpy_1_types, steps_begun
+from ..compat import last_epics_update, numpy_1_types, steps_begun
 from ..events import BEAM_ENERGY_FIELD, BEAM_FIELDS, Daq, Reader
 from ..layout import DETECTOR_NAMES
 
@@ -25,7 +26,7 @@ class Psana2Daq(Daq):
     def __init__(self, run: Any) -> None:
         self._run, self.detectors = run, run.detnames
         self.pvs = {name for names in run.epicsinfo for name in names if name}
-        self._updates = 0
+        self._update: int | None = None
 
     def camera(self, name: str) -> Reader:
         return self._fields(name, (("raw",), ("value",)))[0]
@@ -40,18 +41,24 @@ class Psana2Daq(Daq):
         return self._fields(name, GEM_FIELDS)
 
     def pv(self, name: str) -> Reader:
-        return self._run.Detector(name)
+        detector = self._run.Detector(name)
+
+        def read(event: Any) -> Any:
+            # Asked for the event's own time, psana gives the next update if it has one.
+            update = last_epics_update(self._run, event.timestamp)
+            return detector([SimpleNamespace(timestamp=update)])[0] if update else None
+
+        return read
 
     def identity(self, event: Any) -> tuple[int, int]:
         return int(event.timestamp), -1
 
-    def step(self) -> int:
-        return max(steps_begun(self._run) - 1, 0)
+    def step(self, event: Any) -> int:
+        return max(steps_begun(self._run, event.timestamp) - 1, 0)
 
-    def pvs_may_have_changed(self) -> bool:
-        before = self._updates
-        self._updates = epics_updates(self._run)
-        return before != self._updates
+    def pvs_may_have_changed(self, event: Any) -> bool:
+        before, self._update = self._update, last_epics_update(self._run, event.timestamp)
+        return before != self._update
 
     def facility_dark(self, camera: str, runs: Sequence[int]) -> Dark | None:
         """The calibration database is asked only at SLAC, or where LCLS_CALIB_HTTP names one."""

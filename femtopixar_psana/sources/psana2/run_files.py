@@ -46,6 +46,8 @@ class _Walk:
     end_run: int | None
     largest: int = 0
     steps: Sequence[Header] = ()
+    problem: str = "is cut short"  # if it has no `end_run`
+    times: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))  # of all its datagrams
 
 
 def survey_file(path: Path, request: Request) -> RunFiles:
@@ -79,12 +81,34 @@ def survey_run(address: RunAddress, request: Request, choose: Callable[[list[Pat
     for found, stream in zip(walks, streams):
         _check_start(address.folder / stream)
         chunks = sorted(address.folder.glob(glob.escape(stream).replace("-c000.", "-c*.")))
-        if found.end_run is None or not ends_with(chunks[-1], found.end_run):
+        if whole := _before_broken_chunk(chunks, found):
+            cut.append(
+                _Walk(
+                    whole[-1],
+                    np.concatenate([_walk(chunk).events for chunk in whole]),
+                    None,
+                    problem="is cut short, or the chunk after it is missing,",
+                )
+            )
+        elif found.end_run is None or not ends_with(chunks[-1], found.end_run):
             data = _Walk(chunks[-1], np.concatenate([_walk(chunk).events for chunk in chunks]), None)
             cut.append(found if found.end_run is None and len(found.events) <= len(data.events) else data)
     files = [*indexes, *sorted(address.folder.glob(f"{stem}-s*.xtc2"))]
     largest = max(found.largest for found in walks)
     return replace(_sound_part(streams, files, walks, cut, request), largest_index_datagram=largest)
+
+
+def _before_broken_chunk(chunks: list[Path], index: _Walk) -> list[Path]:
+    """The chunks up to the first that does not end with what the index has before the next one's start."""
+    for count, (chunk, following) in enumerate(zip(chunks, chunks[1:]), 1):
+        start = next((header.timestamp for header in walk(following) if header.kind != _CONFIGURE), None)
+        places = np.flatnonzero(index.times == np.uint64(start or 0))
+        before = int(index.times[places[0] - 1]) if len(places) else None
+        if before is None and index.end_run is None:  # the index itself ends sooner
+            break
+        if before is None or not (ends_with(chunk, before) or before in _walk(chunk).times[-1:]):
+            return chunks[:count]
+    return []
 
 
 def _sound_part(
@@ -107,7 +131,7 @@ def _sound_part(
     )
     count, later_fault = int(copies[:sound].sum()), None
     if worst is not None:
-        fault = f"{worst.path} is cut short after event {count}" + (
+        fault = f"{worst.path} {worst.problem} after event {count}" + (
             f" (timestamp {events[sound - 1]})" if count else ""
         )
     if request.max_shots and request.max_shots <= count:
@@ -140,6 +164,8 @@ def _check_start(path: Path) -> None:
         raise InputError(
             f"psana cannot open paths of over {MAX_PATH_CHARS} characters, as {path} is; link its folder"
         )
+    if not str(path).isprintable():
+        raise InputError(f"psana cannot open {path}, whose name is not UTF-8; link it under another")
     if next(walk(path), (0, None))[1] != _CONFIGURE:
         raise InputError(
             f"{path} does not start as an xtc2 file does; it is damaged, or another kind of file"
@@ -148,10 +174,17 @@ def _check_start(path: Path) -> None:
 
 def _walk(path: Path, most: int | None = None) -> _Walk:
     events, end_run, largest = array("Q"), None, 0
-    steps = []
+    steps, times, problem = [], array("Q"), _Walk.problem
     for header in walk(path):
         timestamp, kind, size, _ = header
         largest = max(largest, size)
+        times.append(timestamp)
+        if kind in (*_EVENTS, _END_RUN) and events and timestamp < events[-1]:
+            # Either may be the garbled one. psana's event builder would fail on it.
+            if len(events) < 2 or timestamp >= events[-2]:
+                events.pop()
+            end_run, problem = None, "has timestamps out of order"
+            break
         if kind in _EVENTS:
             events.append(timestamp)
             end_run = None
@@ -161,4 +194,6 @@ def _walk(path: Path, most: int | None = None) -> _Walk:
             steps.append(header)
         elif kind == _END_RUN:
             end_run = timestamp
-    return _Walk(path, np.array(events, np.uint64), end_run, largest, steps)
+    return _Walk(
+        path, np.array(events, np.uint64), end_run, largest, steps, problem, np.array(times, np.uint64)
+    )

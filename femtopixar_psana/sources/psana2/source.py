@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,15 @@ from ...core.temporary import temporary_environment
 from ...imaging.dark import Dark
 from ..address import RunAddress, SharedMemory
 from ..compat import (
+    ServerGone,
     accept_older_events,
     closing_receives,
+    end_with_server,
     forget_detectors,
     import_psana,
     local_streams,
-    reading_in_place,
+    read_in_place,
+    serial_data_source,
     steps_so_far,
 )
 from ..events import EventReader
@@ -69,17 +73,23 @@ class Psana2Source(Source):
         if (self._begun and not self.live) or (wanted and indexed):
             self._open(wanted)
         self._begun = True
-        yield from self._indexed_shots() if indexed else self._striped_shots(wanted)
+        try:
+            yield from self._indexed_shots() if indexed else self._striped_shots(wanted)
+        except ServerGone:
+            self.damage = f"the server of {self.name} has gone"
         if self.live:
             self.steps = variables_by_step(steps_so_far(self._run))
 
     def _indexed_shots(self) -> Iterator[Shot]:
         limit = self._request.max_shots if self.live else None
-        with (
-            closing_receives(self._run.comms) if self._engine else nullcontext(),
-            reading_in_place(self._psana),
-        ):
-            yield from map(self._reader, islice(self._run.events(), limit))
+        with closing_receives(self._run.comms) if self._engine else nullcontext():
+            yield from map(
+                self._reader,
+                islice(read_in_place(self._psana, iter(self._run.events()), self._damaged), limit),
+            )
+
+    def _damaged(self, path: str, byte: int) -> None:
+        self.damage = self.damage or f"{path} is damaged at byte {byte}, so events lack their data"
 
     def _striped_shots(self, wanted: Wanted | None) -> Iterator[Shot]:
         """Without an index, every rank reads it all."""
@@ -89,7 +99,15 @@ class Psana2Source(Source):
                 yield self._reader(event)
 
     def next_run(self) -> bool:
-        if not isinstance(self._address, SharedMemory) or (run := next(self._runs, None)) is None:
+        try:
+            run = (
+                next(self._runs, None)
+                if isinstance(self._address, SharedMemory) and not self.damage
+                else None
+            )
+        except ServerGone:
+            run = None
+        if run is None:
             return False
         self._run = run
         accept_older_events(self._data_source)
@@ -123,6 +141,7 @@ class Psana2Source(Source):
                 self._connect(shmem=address.tag)
             except AssertionError:
                 raise InputError(f"no shared-memory server answers to the tag {address.tag}") from None
+            end_with_server(self._data_source)
         self._run = next(self._runs, None)
         self._reader = self._world.together(self._make_reader)
 
@@ -130,8 +149,10 @@ class Psana2Source(Source):
         # With psana's own 256 MB, memory would grow with the index. A datagram must fit, though.
         largest = self._survey.largest_index_datagram
         sizes = {"PS_SMD_CHUNKSIZE": str(max(INDEX_CHUNK_BYTES, 2 * largest))} if largest else {}
+        alone = "exp" in options and not self._engine and self._psana.mode == "mpi"
+        connect = partial(serial_data_source, self._psana) if alone else self._psana.DataSource
         with temporary_environment(sizes):
-            self._data_source = self._psana.DataSource(skip_calib_load="all", log_level="ERROR", **options)
+            self._data_source = connect(skip_calib_load="all", log_level="ERROR", **options)
         self._runs = self._data_source.runs()
 
     def _sharing(self, wanted: Wanted | None) -> dict[str, Any]:

@@ -31,7 +31,7 @@ class Profile:
     weights: Tensor  # (shots, bins): the inverse variances of the components of S1
     directions: Tensor  # (shots, 3, bins): the first two add to the covariance, and the last takes away
     residual: Tensor  # (shots, bins): those components about the law, in their sigmas
-    scale_sigmas: Tensor  # (shots): by how much S1 is larger than the law says
+    scale_sigmas: Tensor  # (shots): by how much S1 exceeds the law, as far as that is not in doubt
     screen_sigmas: Tensor  # (shots): the screen's total less that of the images; 0 if there is none
     screen_sigma_uj: Tensor
     screen_share: (
@@ -67,6 +67,7 @@ class WholeFit:
         told, scale_variance = (weights * shape**2).sum(1, keepdim=True), law.scale_scatter**2 + doubt**2
         information = told + 1 / scale_variance
         scale = (weights * shape * residual).sum(1, keepdim=True) / information
+        undoubted = 1 - doubt**2 / (1 / told + scale_variance)
         residual = residual - scale * shape
         of_residual, of_shape = size * weights * torch.stack([residual, shape]) @ self.shared.T
         power_gw = (1 + scale) * by_law + of_residual
@@ -91,7 +92,7 @@ class WholeFit:
             weights,
             torch.cat([added, pull[:, None]], dim=1),
             residual * weights.sqrt(),
-            (scale * (information / (told * scale_variance)).sqrt())[:, 0],
+            (scale * (information / (told * scale_variance)).sqrt() * undoubted)[:, 0],
             sigmas,
             sigma_uj,
             (noise_uj / sigma_uj + 0 * seen.total_uj).square().nan_to_num(0),

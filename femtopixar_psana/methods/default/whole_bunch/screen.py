@@ -35,15 +35,21 @@ def fit_screen_line(template: Template, deviations: Tensor, places: Tensor) -> S
     """From lasing-off shots in order of time. None unless the screen follows the beam's energy."""
     offset_mev = _offset_mev(places)
     read = usual(offset_mev)
-    if (
-        read.sum() < FEWEST_SHOTS
-        or not places[read][:, [SCREEN_MEV, BEAM_MEV]].T.corrcoef()[0, 1] > LEAST_CORRELATION
-    ):
+    if read.sum() < FEWEST_SHOTS or not follows_beam(places):
         return None
     terms, offset_mev = _terms(template, deviations[read]), offset_mev[read]
     offsets_mev = torch.linalg.lstsq(terms, offset_mev[:, None], driver="gelsd").solution[:, 0]
     residual = offset_mev - terms @ offsets_mev
     return ScreenLine(offsets_mev, float(residual.std()), float(drift_variance(residual).sqrt()))
+
+
+def follows_beam(places: Tensor, lasing: bool = False) -> bool:
+    """Whether screen and reading share their jitter, as a stuck one does not. Lasing adds its own."""
+    read = usual(_offset_mev(places))
+    return bool(
+        read.sum() > 2
+        and places[read][:, [SCREEN_MEV, BEAM_MEV]].T.corrcoef()[0, 1] > LEAST_CORRELATION / (1 + lasing)
+    )
 
 
 def usual(readings: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ from .levels import AGREEMENT_SIGMAS, ENDS, FEWEST_SHOTS, MONITOR, SCREEN, after
 from .mean_power import fit_mean_power
 from .model import WholeBunchModel, noise_level
 from .reference import Seen, WholeReference, loss_covariance
-from .screen import fit_screen_line
+from .screen import fit_screen_line, follows_beam
 
 DETAIL_SHARE = 0.02  # of the bunch's core: the rms width that stands for a pulse's in the network's training
 LASING_SIGMAS = 5.0  # of the added variance, in a run that lases
@@ -124,6 +124,7 @@ def with_law(
     seen = _seen(reference, model.template.deviations(moments[rows].double()), places[rows])
     gem_uj = gem_uj[rows] - model.info["gem_pedestal_uj"]
     levels = levels_of(reference, seen, gem_uj / model.info.get("gem_gain", 1.0), others_uj)
+    levels = [each for each in levels if each.source != SCREEN or follows_beam(places, lasing=True)]
     if model.law.learned and not others_uj:
         before = WholeFit(reference, model.law)(replace(seen, total_uj=torch.nan * seen.total_uj))
         levels = after_a_change(levels, float(before.power_gw.sum(1).mean()) * step_fs)
