@@ -1,8 +1,12 @@
-"""Whole bunches and twin bunches: the default method and the classical one, on the same simulated shots."""
+"""Whole bunches and twin bunches: the default method and the classical one, on the same simulated shots.
+
+A pair is there to compare costs with.
+"""
 
 from __future__ import annotations
 
 import argparse
+import time
 from dataclasses import replace
 from functools import partial
 
@@ -15,7 +19,7 @@ import femtopixar_psana as fp
 from femtopixar_psana.simulation.beam import PROFILE_FS, Truth
 from femtopixar_psana.simulation.setups import SETUPS
 
-BEAMLINES = {name: setup for name, setup in SETUPS.items() if not fp.Beamline(**setup).slots_fs} | {
+BEAMLINES = {name: SETUPS[name] for name in ("pair20", "sase", "taper", "twin")} | {
     "weak": SETUPS["sase"] | {"pulse_uj": 100.0, "spikiness": 0.6},
     "touching twins": SETUPS["twin"] | {"twin": (8.0, -38.0, 1.2)},
     "twins in a row": SETUPS["twin"] | {"twin": (80.0, 0.0, 0.5)},
@@ -23,7 +27,7 @@ BEAMLINES = {name: setup for name, setup in SETUPS.items() if not fp.Beamline(**
 LINACS = {f"linac{seed}": lasing_all_along(seed) for seed in range(201, 205)}
 HEADER = (
     "set-up | method | mean pulse, µJ | kept | energy rms | bias | within 1 sigma | beyond 3 sigma | "
-    "profile | duration rms, fs | within 1 sigma | zero level"
+    "profile | duration rms, fs | within 1 sigma | zero level | ms a shot"
 )
 
 
@@ -71,11 +75,14 @@ def main() -> None:
         for method in ("unet", "classical"):
             model = fp.train(off, dark, lasing, fp.TrainSettings(method=method))
             cells = scores(fp.analyze(scored, model), model.time_fs, [truth for _, truth in runs[2]])
-            levels = [bunch.get("zero_level") or "ends" for bunch in model.info.get("bunches", [model.info])]
-            print(
-                f"| {' | '.join([name, model.method, *cells, ', '.join(dict.fromkeys(levels))])} |",
-                flush=True,
-            )
+            levels = [bunch.get("zero_level") or "" for bunch in model.info.get("bunches", [model.info])]
+            started = time.process_time()
+            fp.analyze(scored, model, frozen=True)
+            cells += [
+                ", ".join(dict.fromkeys(levels)),
+                f"{1e3 * (time.process_time() - started) / len(scored):.2f}",
+            ]
+            print(f"| {' | '.join([name, model.method, *cells])} |", flush=True)
 
 
 if __name__ == "__main__":

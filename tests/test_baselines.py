@@ -172,6 +172,7 @@ def test_compare_refuses_a_run_that_ends_early_in_silence(off_shots, model_file,
         command("compare", off, "--lasing", on, "--model", model_file, "-o", tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_compare_gives_each_benchmark_for_each_method(model_file, model, off_shots, scored, rows, tmp_path):
     off = write_frames(tmp_path / "off.h5", off_shots[:100])
     on = write_frames(tmp_path / "on.h5", scored[0][:100])

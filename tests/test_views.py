@@ -156,11 +156,20 @@ def test_the_verdict_follows_the_run(model_file, scored, off_shots, tmp_path):
             "doubtful",
             "gas monitor disagrees",
         ),
+        ([replace(shot, gem_uj=2 * shot.gem_uj) for shot in shots], "doubtful", "gas monitor disagrees"),
         (off_shots[:80], "doubtful", "No lasing"),
         ([replace(shot, charge_pc=0) for shot in shots[:3]], "bad", "No usable shot"),
     ):
         verdict = judge(fp.load(analysed(changed, model_file, tmp_path)))
         assert verdict.level == level and words in verdict.headline
+
+
+def test_the_gas_monitors_own_noise_is_no_disagreement(model_file, scored, tmp_path):
+    shots = scored[0][:200]
+    noise_uj = np.random.default_rng(0).normal(0, 0.7 * np.std([shot.gem_uj for shot in shots]), len(shots))
+    noisy = [replace(shot, gem_uj=shot.gem_uj + noise) for shot, noise in zip(shots, noise_uj)]
+    verdict = judge(fp.load(analysed(noisy, model_file, tmp_path)))
+    assert verdict.level == "good" and float(verdict.sentences[-1].split()[-1].rstrip(".")) < 0.7
 
 
 @pytest.mark.browser

@@ -60,7 +60,7 @@ def describe_model(model: Model, path: Path, seconds: float) -> str:
         *model.describe(),
     ]
     if floor_uj := info["noise_floor_uj"]:
-        lines.append(f"Noise floor, held out and with the search running: {format_values(floor_uj)} uJ rms.")
+        lines.append(f"Noise floor, from held-out lasing-off shots: {format_values(floor_uj)} uJ rms.")
     elif _from_lasing(info):
         lines.append("With no lasing-off shots of this bunch, there is no U-Net and no measured noise floor.")
     else:

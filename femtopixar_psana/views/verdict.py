@@ -150,7 +150,9 @@ def _gas_monitor(result: Result, lases: bool) -> tuple[str, bool]:
     if line is None:
         return "There are no gas-monitor readings to check against.", True
     allowed_r = np.sqrt(max(0.0, 1 - np.mean(np.square(error_uj, dtype=float)) / total_uj.var(dtype=float)))
-    agrees = line.r >= LEAST_R_SHARE * allowed_r and SLOPES[0] <= line.slope <= SLOPES[1]
+    # Both readings are noisy, so the true slope lies between the direct regression's and the reverse one's.
+    right_scale = SLOPES[0] * line.r**2 <= line.slope <= SLOPES[1]
+    agrees = line.r >= LEAST_R_SHARE * allowed_r and right_scale
     # A monitor that varies far more than our energies do sees lasing that we miss.
     blind = np.nanstd(result["gem_uj"][result.good]) > 3 * total_uj.std()
     return (
