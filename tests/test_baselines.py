@@ -102,7 +102,7 @@ def test_it_measures_a_bunch_that_lases_all_along(dark):
         assert np.nanmedian(np.abs(rows["pulse_time_fs"] - time_fs)) < 5
         assert np.nanmedian(rows["pulse_fwhm_fs"]) == pytest.approx(45, rel=0.2)
         scaled = fp.train(off, dark, None, replace(one, equation=equation, scale_to_gem=True))
-        rows = fp.analyze([replace(shots[0], gem_uj=np.nan), *shots], scaled)
+        rows = fp.analyze([replace(shots[0], gem_uj=np.nan), *shots[1:]], scaled)
         assert rows["status"][0] == fp.Status.NO_GAS_MONITOR
         assert np.abs(errors_of(rows, rows["gem_uj"][:, None])).max() < 0.01
     with pytest.raises(fp.InputError, match="no scale of its own"):

@@ -112,6 +112,14 @@ def test_a_changed_law_is_learned_again(taper):
     assert fp.retarget(taper.model, shots).info["adapted"] == "law and zero level"
 
 
+@pytest.mark.slow
+def test_a_model_without_a_lasing_run_learns_its_law_from_the_run(taper, dark):
+    model = fp.train(taper.off, dark, None, fp.TrainSettings(whole_bunch=True, max_rounds=0))
+    rows = fp.analyze(taper.shots, model)
+    assert rms(errors_of(rows, energies(taper.truths))) < 0.05 * energies(taper.truths).mean()
+    assert (fp.analyze(taper.shots, model, frozen=True)["status"] == fp.Status.MODEL_MISFIT).all()
+
+
 def test_levels_that_move_together_stay_and_one_that_moves_alone_is_doubted():
     screen, monitor = Level(SCREEN, 130, 1), Level(MONITOR, 131, 1)
     assert after_a_change([screen, monitor], 100) == [screen, monitor]

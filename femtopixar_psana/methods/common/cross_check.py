@@ -37,6 +37,7 @@ class CheckedWorker:
     def __init__(self, own: Worker, check: Model, device: torch.device, detection_sigmas: float) -> None:
         self._own, self._check, self._template = own, check.worker(device), moved(check.template, device)
         self._detection_sigmas, self.batch_shots = detection_sigmas, own.batch_shots
+        self._tests_the_run = not check.awaits_lasing
 
     def __call__(self, batch: Sequence[Reduced], masks_fs: Tensor | None = None) -> Findings:
         found, check = self._own(batch, masks_fs), self._check(batch)
@@ -54,4 +55,5 @@ class CheckedWorker:
             & (best["pulse_energy_uj"] > best["pulse_energy_err_uj"])
         ).sum(1)
         own["status"] = torch.where(own["status"] == Status.OK, best["status"], own["status"])
-        return replace(found, columns=own, scores=found.scores.where(check.scores == 0, check.scores))
+        scores = found.scores.where(check.scores == 0, check.scores) if self._tests_the_run else found.scores
+        return replace(found, columns=own, scores=scores)

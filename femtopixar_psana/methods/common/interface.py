@@ -73,6 +73,11 @@ class Model(ABC):
     def method(self) -> str: ...
 
     @property
+    def awaits_lasing(self) -> bool:
+        """Whether its scores object to any clear lasing, so that it is adapted to the run."""
+        return False
+
+    @property
     def can_adapt(self) -> bool:
         return False
 

@@ -15,6 +15,7 @@ from .estimator import Estimate, Estimator
 
 PEAK_SIGMAS, NOISE_LEVEL = 5.5, 2.5  # the least limits
 SPREAD_WEIGHT = 1.5  # so that a mean of about one sigma of a shot reaches the tolerance
+SPOT_OVER_PULSE = 2.0  # a strong pulse excites a spot's filter as much as its own
 MARGIN = 1.4  # on what 99% of held-out shots stay within
 
 
@@ -34,12 +35,13 @@ class Limits:
         # No pulse gives energy back, so such a mask lies on a feature that the model has not seen.
         odd = (estimate.noise_level > self.noise_level) | (significance < -PEAK_SIGMAS).any(1)
         noise = torch.where(odd, 1, estimate.robust_noise_level.clamp(min=1))
-        lases = (estimate.responses[:, 2].amax(1) > noise * self.peak_sigmas) | (summary[:, SPREAD_TERM] > 1)
+        pulse = estimate.responses[:, 2].amax(1)
+        lases = (pulse > noise * self.peak_sigmas) | (summary[:, SPREAD_TERM] > 1)
         status = torch.where(odd | outside.any(1), Status.UNFAMILIAR_BUNCH, Status.OK)
         status = torch.where(lases & ~outside[:, :SPREAD_TERM].any(1), Status.UNMASKED_LASING, status)
         # A spot explains more than any pulse does, on a bunch that is otherwise as usual.
         spot = estimate.spot_sigmas > (estimate.robust_noise_level.clamp(min=1) * self.peak_sigmas).maximum(
-            estimate.responses[:, 2].amax(1)
+            torch.where(lases, SPOT_OVER_PULSE * pulse, pulse)
         )
         status = torch.where(spot & ~outside[:, :SPREAD_TERM].any(1), Status.CAMERA_FAULT, status)
 

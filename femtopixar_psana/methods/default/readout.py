@@ -37,7 +37,7 @@ def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty)
     # A shot that is noisier than usual outside its pulses is so under them too.
     error_scale = (
         uncertainty.error_scale
-        * estimate.noise_level.maximum(estimate.spot_sigmas / USUAL_SPOT).clamp(min=1)[:, None]
+        * estimate.noise_level.maximum((estimate.spot_sigmas / USUAL_SPOT) ** 2).clamp(min=1)[:, None]
     )
     # Products of these (shots, P, draws, terms) are the covariances of the profiles' amplitudes.
     factor = fit.inverse_root().unflatten(2, (pulses, -1)).movedim(2, 1) * fit.scales[:, :, None]

@@ -17,7 +17,9 @@ EXTRAPOLATION = 0.3  # its relative error for each factor of e in strength
 UNKNOWN_LAW = 1.5  # the same for one that was not learned
 DOUBLING = 0.08  # the relative error at which the variance of the scatter about it is taken to double
 WEAKEST = 0.02  # in strength
+UNSEEN = 3.0  # in strength: the scatter that an unlearned law allows with no added spread
 WILD_SIGMAS = 5.0
+UNKNOWN_TAILS = 0.4  # of the energy: if v goes as the loss squared, weak slices lose more than they show
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +61,7 @@ class WholeFit:
         beyond = (strength.log().abs() - RANGE_SIGMAS * law.strength_range).clamp(min=0)
         reshaped = ((filling[:, None] - law.filling).abs() - RANGE_SIGMAS * law.filling_range).clamp(min=0)
         doubt = (EXTRAPOLATION * beyond).hypot(reshaped) if law.learned else UNKNOWN_LAW + 0 * beyond
-        size = strength**2 * (1 + law.learned * (doubt / DOUBLING) ** 2)
+        size = strength**2 * (1 + (doubt / DOUBLING) ** 2) if law.learned else strength**2 + UNSEEN**2
         weights = 1 / (1 + size * self.ratios.clamp(min=0))
 
         shape = centred(by_law, current_ka) @ self.components
@@ -74,7 +76,8 @@ class WholeFit:
         # S1 is blind to a loss that all slices share. An untried law is trusted as far as the ends are dark.
         end_share = (in_weaker_end(expansion.added, expansion.current_ka)[:, None] / strength).clamp(max=1)
         charge = current_ka.sum(1, keepdim=True)
-        even_mev = doubt.clamp(max=1) * END_ERROR * end_share * power_gw.sum(1, keepdim=True) / charge
+        even_share = (END_ERROR * end_share).clamp(min=0 if law.learned else UNKNOWN_TAILS)
+        even_mev = doubt.clamp(max=1) * even_share * power_gw.sum(1, keepdim=True) / charge
         added = torch.stack([(by_law - of_shape) * information.rsqrt(), even_mev * current_ka], dim=1)
 
         with_total = size * (law.scatter.sum(1) - size * weights * self.shared.sum(0) @ self.shared.T)

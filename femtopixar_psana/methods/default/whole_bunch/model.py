@@ -60,6 +60,10 @@ class WholeBunchModel(Model):
         return 1
 
     @property
+    def awaits_lasing(self) -> bool:
+        return not self.law.learned
+
+    @property
     def mask_fs(self) -> None:
         return None
 
@@ -130,13 +134,18 @@ class WholeBunchWorker:
 
         filters = self._bumps * profile.weights[:, None].sqrt()
         responses = (filters * profile.residual[:, None]).sum(2) / filters.norm(dim=2)
-        short = (sigmas > CLEAR_SIGMAS) & (profile.filling < law.filling * LEAST_FILLING)
+        unlike = (profile.filling < law.filling * LEAST_FILLING) | self._model.awaits_lasing
         # The screen's noise is many error bars, so the tolerance for its mean is cut to half of one.
         # Where the law is in doubt, all shots are off alike, and only a whole sigma matters.
         keen = profile.screen_share
         slack = (TOLERANCE - error_uj / profile.screen_sigma_uj / 2).clamp(min=0) * keen
         screen = profile.screen_sigmas * (keen**2).clamp(min=TOLERANCE)
-        values = [short, TOLERANCE * noise.log2().clamp(min=0), slack + screen, slack - screen]
+        values = [
+            unlike & (sigmas > CLEAR_SIGMAS),
+            TOLERANCE * noise.log2().clamp(min=0),
+            slack + screen,
+            slack - screen,
+        ]
         usual = law.scale_sigmas * (sigmas > CLEAR_SIGMAS)
         # A change of the law shows in both. S1 alone would also answer to a slight drift of the reference.
         values.append((profile.scale_sigmas - usual + screen) / 2**0.5)
