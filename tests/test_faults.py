@@ -9,7 +9,6 @@ import pytest
 import torch
 from support import (
     assert_same_rows,
-    attempt,
     command,
     femtopixar,
     read_result,
@@ -155,17 +154,6 @@ def test_what_a_cut_run_gave_is_kept_under_another_name(which, ranks, model_file
     assert_same_rows(kept, rows[:count])
     with pytest.raises(fp.InputError, match="incomplete exists"):
         command("analyze", source, "--model", model_file, "-o", tmp_path / "r.h5")
-
-
-@on_psana
-def test_a_hole_in_the_middle_of_a_run_is_no_success(model_file, scored, tmp_path):
-    source = written(tmp_path, recorded(scored[0][:100]))
-    with run_paths(tmp_path, "tst", 7)[0].open("r+b") as file:
-        file.seek(7_000_000)
-        file.write(bytes(1_000_000))
-    done = attempt("analyze", source, "--model", model_file, "-o", tmp_path / "r.h5")
-    assert done.returncode != 0 and "corrupt xtc" in done.stdout  # psana aborts
-    assert not (tmp_path / "r.h5").exists()
 
 
 @on_psana

@@ -8,7 +8,7 @@ import torch
 from support import assert_same_rows, errors_of, fired, rms, shots_of
 
 import femtopixar_psana as fp
-from femtopixar_psana.methods.common.sample import collect
+from femtopixar_psana.methods.common.sample import collect, moments_of
 from femtopixar_psana.methods.default.whole_bunch.drift import drift_variance
 from femtopixar_psana.methods.default.whole_bunch.levels import MONITOR, SCREEN, Level, after_a_change
 from femtopixar_psana.simulation.beam import PROFILE_FS
@@ -54,6 +54,14 @@ def test_energy_profile_and_duration_are_right_within_their_errors(taper):
     assert 0.55 < np.mean(np.abs(miss[lit]) < rows["power_err_gw"][good][lit]) < 0.85
     miss_fs = (rows["duration_fs"] - [truth.duration_fs for truth in truths])[good]
     assert rms(miss_fs) < 1.2 and 0.5 < np.mean(np.abs(miss_fs) < rows["duration_err_fs"][good]) < 0.9
+
+
+def test_the_reference_is_unbiased_on_its_own_lasing_off_shots(taper, dark):
+    moments = moments_of(collect(taper.off, dark).shots, taper.model.time_fs)
+    deviations = taper.model.template.deviations(moments)
+    with torch.no_grad():
+        loss_gw = taper.model.reference(deviations, torch.full((len(moments), 3), torch.nan)).loss_gw
+    assert loss_gw.mean(0).abs().max() < 0.005 * loss_gw.std(0).max()
 
 
 def test_a_shot_depends_on_neither_its_batch_nor_its_gas_monitor(taper):

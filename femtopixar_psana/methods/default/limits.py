@@ -39,10 +39,9 @@ class Limits:
         lases = (pulse > noise * self.peak_sigmas) | (summary[:, SPREAD_TERM] > 1)
         status = torch.where(odd | outside.any(1), Status.UNFAMILIAR_BUNCH, Status.OK)
         status = torch.where(lases & ~outside[:, :SPREAD_TERM].any(1), Status.UNMASKED_LASING, status)
-        # A spot explains more than any pulse does, on a bunch that is otherwise as usual.
-        spot = estimate.spot_sigmas > (estimate.robust_noise_level.clamp(min=1) * self.peak_sigmas).maximum(
-            torch.where(lases, SPOT_OVER_PULSE * pulse, pulse)
-        )
+        # A spot explains far more than a pulse could, on a usual bunch. A lesser one widens the error bars.
+        limit = estimate.robust_noise_level.clamp(min=1) * self.peak_sigmas
+        spot = estimate.spot_sigmas > SPOT_OVER_PULSE * pulse.maximum(limit)
         status = torch.where(spot & ~outside[:, :SPREAD_TERM].any(1), Status.CAMERA_FAULT, status)
 
         # Away from the pulses, and in the slots' times, only a whole sigma matters.

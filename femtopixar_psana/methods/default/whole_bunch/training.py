@@ -16,7 +16,7 @@ from ...common.sample import Sample, moments_of, places_of
 from ...common.selection import LasingOff, choose_lasing
 from ...common.settings import FAST_ROUNDS, TrainSettings
 from ...common.summary import fit_summary_range, small_sample_factor
-from ...common.template import fit_template
+from ...common.template import LASING, fit_template
 from ...common.training_loop import run_training
 from ..calibration import LEAST_CLEAR_SHARE
 from ..candidates import CannotAdapt, own_test
@@ -71,6 +71,7 @@ def train_whole_bunch(
             weights,
         )
         losses, _ = run_training(plan, rounds, settings.max_minutes, job)
+        reference = without_network_bias(reference, deviations)
     amplitudes = _seen(reference, deviations[in_order]).loss_gw @ torch.linalg.pinv(reference.drifting_modes)
     reference = replace(reference, drift=drift_variance(amplitudes))
     info = off.info(held) | {"validation_losses": losses}
@@ -87,6 +88,14 @@ def train_whole_bunch(
         off.time_fs.new_tensor([shot.gem_uj for shot in shots]),
     )
     return with_law(model, moments, places_of(shots, CPU), gem_uj) if lases(model, moments) else model
+
+
+def without_network_bias(reference: WholeReference, off: Tensor) -> WholeReference:
+    """A run's mean is so precise that even a slight bias of the network would pass for drift."""
+    gaussian = reference.inpainter.reference
+    mean = gaussian.mean.clone()
+    mean[LASING] += _seen(reference, off).residuals.mean(0)[LASING]
+    return replace(reference, inpainter=replace(reference.inpainter, reference=replace(gaussian, mean=mean)))
 
 
 def adapt_whole_bunch(
