@@ -120,6 +120,7 @@ def test_the_polynomial_is_of_degree_13_or_the_highest_that_converges():
         assert (coefficients @ terms.mT).flatten().numpy() == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_the_polynomial_is_right_on_a_bunch_without_fine_structure(dark):
     smooth = {"foil_mev": 0, "microbunching_mev": 0.02, "slots_fs": (5.0,), "pulse_uj": 50}
     off = shots_of(60, seed=2, lasing=False, **smooth)[0]

@@ -81,8 +81,8 @@ def test_harmless_faults_cost_almost_nothing(model, dark, clean, change):
     ],
     ids=["flashes", "a burn", "lost rows", "a ghost"],
 )
-def test_other_faults_are_right_or_named(model, dark, clean, change):
-    shots, energy_uj, _ = clean
+def test_other_faults_are_right_or_named(model, dark, scored, change):
+    shots, energy_uj, _ = scored
     found = fp.Analyzer(model, running_test=False).analyze(relit(shots, dark, change))
     wrong = (np.abs(found["pulse_energy_uj"] - energy_uj) > 3 * found["pulse_energy_err_uj"]).any(1)
     assert wrong.mean() <= 0.04

@@ -106,7 +106,8 @@ def test_the_work_of_another_job_is_never_mixed_in(changed, interrupted, model, 
     assert "Going on" not in said and "50/50 shots" in said
 
 
-@pytest.mark.parametrize("name", ["SIGKILL", pytest.param("SIGTERM", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
+@pytest.mark.slow
 def test_train_resumes_to_the_very_same_model(name, dark, off_shots, tmp_path, monkeypatch):
     fp.save_dark(dark, tmp_path / "dark.h5")
     words = (

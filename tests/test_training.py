@@ -32,6 +32,7 @@ def test_the_network_learns_kinks_that_slide():
     assert min(losses) < 0.93 * losses[0]
 
 
+@pytest.mark.slow
 def test_the_seed_fixes_the_model(dark, off_shots, monkeypatch):
     monkeypatch.setattr(rounds, "ROUND_STEPS", 10)
 
