@@ -12,8 +12,7 @@ from ..core.errors import InputError
 from ..core.shot import Shot
 from ..core.status import Rejected, Status
 from .dark import Dark
-from .faults import remove_hits, remove_stripes
-from .signal import THRESHOLD_SIGMAS, Signal, crop_signal, less
+from .signal import Signal, cleaned, crop_signal
 
 # Far beyond any machine. A garbled value outside them would overflow.
 SCALES, CHARGES_PC = (1e-4, 1e4), (1e-3, 1e6)
@@ -49,10 +48,7 @@ class Bunch:
         )
         corners = _box(_turning(self.image.shape, -self.shot.tilt_deg), (top, left), (side, side))
         rows, columns = (slice(max(a, 0), min(b, n)) for a, b, n in zip(*corners, self.image.shape))
-        counts = less(self.image, self.pedestal, (rows, columns))
-        signal.background.subtract(counts, (rows, columns), self.image.shape)
-        for clean in (remove_hits, remove_stripes):
-            clean(counts, signal.threshold / THRESHOLD_SIGMAS)
+        counts = cleaned(self.image, self.pedestal, (rows, columns), signal.background, signal.threshold)
         turning = _turning(self.image.shape, self.shot.tilt_deg)
         return self.upright(_moved(counts, (rows.start, columns.start), turning, (top, left), (side, side)))
 

@@ -63,10 +63,7 @@ def crop_signal(image: np.ndarray, pedestal: np.ndarray) -> Signal:
             window[1].start == 0,
             window[1].stop == columns,
         )
-        counts = less(image, pedestal, window)
-        background.subtract(counts, window, image.shape)
-        remove_hits(counts, threshold / THRESHOLD_SIGMAS)
-        remove_stripes(counts, threshold / THRESHOLD_SIGMAS)
+        counts = cleaned(image, pedestal, window, background, threshold)
         core, pieces = main_islands(median_above(counts, threshold))
         area = np.count_nonzero(core)
         if area < MIN_AREA_PX:
@@ -87,6 +84,21 @@ def crop_signal(image: np.ndarray, pedestal: np.ndarray) -> Signal:
     if any(at_edge and gap == 0 for gap, at_edge in zip(gaps, at_frame_edge)):
         check_clipping(counts * (counts > CLIPPING * threshold), at_frame_edge)
     return Signal(counts, (window[0].start, window[1].start), background, threshold, pieces)
+
+
+def cleaned(
+    image: np.ndarray,
+    pedestal: np.ndarray,
+    window: tuple[slice, slice],
+    background: Background,
+    threshold: float,
+) -> np.ndarray:
+    """This window's counts without the dark, the background, hits and stripes."""
+    counts, noise = less(image, pedestal, window), threshold / THRESHOLD_SIGMAS
+    background.subtract(counts, window, image.shape)
+    remove_hits(counts, noise)
+    remove_stripes(counts, noise)
+    return counts
 
 
 def less(image: np.ndarray, pedestal: np.ndarray, window: tuple[slice, slice]) -> np.ndarray:
