@@ -17,6 +17,7 @@ from ..analysis.whole_run import JudgedRun, judge_run
 from ..analysis.workspace import Deal
 from ..core.errors import InputError
 from ..core.formatting import format_duration
+from ..core.head import HEAD
 from ..core.shot import Shot
 from ..core.status import ADVICE, WITHOUT_BUNCH, Status
 from ..files.adaptations import FolderWorkspace
@@ -149,6 +150,7 @@ def _provenance(options: Namespace, source: Source, model: Model, dark: Dark | N
         "working_folder": str(Path.cwd()),
         "simulated": int(source.simulated),
         "calibration": source.read_from,
+        HEAD: source.head,
         "settings": {"max_shots": options.max_shots, "use": dict(options.use), "frozen": options.frozen},
         "method": model.method,
         "scaled_to_gas_monitor": int(model.info["settings"]["scale_to_gem"]),

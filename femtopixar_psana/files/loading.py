@@ -14,6 +14,7 @@ import numpy as np
 
 from ..core.columns import COLUMNS, blank_rows, row_dtype
 from ..core.errors import InputError
+from ..core.head import HEAD, UNKNOWN
 from ..methods.common.interface import Model
 from .hdf5 import VERSION, reading
 from .model import read_model
@@ -71,6 +72,11 @@ class Result(Mapping[str, np.ndarray]):
     def good(self) -> np.ndarray:
         """Which rows can be trusted."""
         return self["status"] == 0
+
+    @property
+    def head(self) -> str:
+        """The end of `time_fs` that arrives first: "negative", "positive" or "unknown"."""
+        return self.about.get(HEAD, UNKNOWN)
 
     @property
     def segments(self) -> list[dict[str, Any]]:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from math import isfinite
 
 from ..core.errors import InputError
+from ..core.head import HEAD, head_from
 from .calibration import CALIBRATION_NAMES, REGION_NAMES
 from .source import Request
 
@@ -16,7 +17,7 @@ DETECTOR_NAMES = {
 }
 PHASE, TILT = "phase_deg", "tilt_deg"
 MOST_TILT_DEG = 20
-KEYS = (*DETECTOR_NAMES, *CALIBRATION_NAMES, *REGION_NAMES, PHASE, TILT)
+KEYS = (*DETECTOR_NAMES, *CALIBRATION_NAMES, *REGION_NAMES, PHASE, TILT, HEAD)
 
 
 def wanted_detectors(request: Request) -> set[str]:
@@ -68,6 +69,8 @@ def choose_layout(
         layout[PHASE] = _override(PHASE, request.use, ())
     if TILT in request.use:
         layout[TILT] = str(tilt_from(request.use[TILT]))
+    if HEAD in request.use:
+        layout[HEAD] = head_from(request.use[HEAD])
     return layout
 
 

@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from ..core.errors import InputError
+from ..core.head import HEAD, UNKNOWN
 from ..core.shot import Shot
 from ..imaging.dark import Dark
 
@@ -76,6 +77,10 @@ class Source(ABC):
     simulated = False
     psana1 = False
     live = False
+
+    @property
+    def head(self) -> str:
+        return self.read_from.get(HEAD, UNKNOWN)
 
     @abstractmethod
     def shots(self, wanted: Wanted | None = None) -> Iterator[Shot]:
