@@ -140,11 +140,11 @@ def test_show_draws_flagged_shots_too(model, scored):
 def test_the_verdict_follows_the_run(model_file, scored, off_shots, tmp_path):
     shots = scored[0][:80]
     for changed, level, words in (
-        (shots, "good", "fits this run"),
+        (shots, "good", "Two pulses"),
         (
             [replace(shot, image=0 * shot.image + 40) if n % 2 else shot for n, shot in enumerate(shots)],
             "good",
-            "fits",
+            "Two pulses",
         ),
         (
             [replace(shot, charge_pc=400) if n % 4 == 0 else shot for n, shot in enumerate(shots)],
@@ -169,7 +169,7 @@ def test_the_gas_monitors_own_noise_is_no_disagreement(model_file, scored, tmp_p
     noise_uj = np.random.default_rng(0).normal(0, 0.7 * np.std([shot.gem_uj for shot in shots]), len(shots))
     noisy = [replace(shot, gem_uj=shot.gem_uj + noise) for shot, noise in zip(shots, noise_uj)]
     verdict = judge(fp.load(analysed(noisy, model_file, tmp_path)))
-    assert verdict.level == "good" and float(verdict.sentences[-1].split()[-1].rstrip(".")) < 0.7
+    assert verdict.level == "good" and verdict.gas_monitor.r < 0.85
 
 
 @pytest.mark.browser
@@ -185,7 +185,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(usable, page, model_file
         file["UserDataCfg/femtopixar/dark_source"][()] = f"</td><script>document.title=1</script>{MARKUP}"
     command("report", result, "-o", tmp_path / "report.html")
     page.goto((tmp_path / "report.html").as_uri())
-    assert page.inner_text("#verdict h2") == ("The model fits this run" if usable else "No usable shot")
+    assert page.inner_text("#verdict h2").startswith("Two pulses" if usable else "No usable shot")
     assert MARKUP in page.title() and page.inner_text("body").count(MARKUP) == 3
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * (
         4 if usable else 1

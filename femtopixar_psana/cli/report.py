@@ -18,7 +18,7 @@ def run(options: Namespace, world: World) -> None:
 
         def finish() -> None:
             durations = durations_of(result, options.resolution_fs)
-            verdict = judge(result, durations)
+            verdict = judge(result)
             page = report_page(result, verdict, durations)
             with output.draft() as draft:
                 draft.write_text(page, "utf-8", "replace")

@@ -20,7 +20,7 @@ from ..imaging.bunch import find_bunch
 from ..imaging.dark import Dark
 from ..imaging.islands import count_islands
 from ..methods.common.interface import Model
-from .verdict import BAD_LOSS, DOUBTFUL_LOSS, count_statuses, main_loss
+from .losses import BAD_LOSS, DOUBTFUL_LOSS, count_statuses, main_loss
 
 OK, WARNING, PROBLEM = "ok", "WARNING", "PROBLEM"
 LAGS = range(-4, 5)

@@ -1,51 +1,166 @@
-"""Says in plain words what a run's result amounts to."""
+"""The one verdict on a run, which `check`, `analyze`, `report` and `monitor` all give.
+
+    verdict = judge(load("run137.h5"))    # or judge(rows), for a structured array with JUDGED_COLUMNS
+    verdict.level, verdict.headline       # GOOD, "Two pulses, 20.0 fs apart"
+    verdict.numbers.delay_fs              # an Estimate, or None
+    print(verdict.plain())
+
+It needs neither torch nor matplotlib.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..analysis.segments import ADAPTED, FLAGGED
-from ..core.formatting import format_values
-from ..core.status import ADVICE, WITHOUT_BUNCH, Status
-from ..files.loading import Result
-from .durations import Durations, durations_of
-from .statistics import fit_line
+from ..core.status import Status
+from . import gas_monitor, wording
+from .gas_monitor import Comparison
+from .losses import BAD_LOSS, DOUBTFUL_LOSS, count_bunches, count_statuses, main_loss
+from .numbers import FEWEST_SHOTS, Columns, Numbers, numbers_of
+
+if TYPE_CHECKING:
+    from ..files.loading import Result
+
+__all__ = ["BAD", "DOUBTFUL", "GOOD", "JUDGED_COLUMNS", "Verdict", "count_statuses", "judge", "main_loss"]
 
 GOOD, DOUBTFUL, BAD = "good", "doubtful", "bad"
-DOUBTFUL_LOSS, BAD_LOSS = 0.1, 0.5
-LASING_SHARE = 0.1
-LEAST_R_SHARE = 0.8  # of the correlation that the error bars allow
-SLOPES = 0.7, 1.4
+COLOURS = {GOOD: "green", DOUBTFUL: "amber", BAD: "red"}
+RARE_LASING = 0.1
+JUDGED_COLUMNS = (
+    "status",
+    "pulse_count",
+    "pulse_energy_uj",
+    "pulse_energy_err_uj",
+    "total_energy_uj",
+    "total_energy_err_uj",
+    "delay_fs",
+    "duration_fs",
+    "gem_uj",
+)
+# Those for flagged shots are in `core.status`.
+REMEDIES = {
+    "incomplete": "Restore the files, and analyse the run again.",
+    "too few": f"It takes {FEWEST_SHOTS} usable shots: take a longer run, or read more of it.",
+    "no lasing": "That is as it should be for a lasing-off run. Otherwise, ask whether the FEL was lasing.",
+    "rare lasing": "If more should lase, have the FEL tuned. Select on `pulse_count` for times and widths.",
+    gas_monitor.SCALE: "Check the monitor's calibration, and the XTCAV's dispersion and charge.",
+    gas_monitor.OFFSET: "Check the monitor's pedestal with the beam off. If that is right, take a new "
+    "lasing-off run and train again.",
+    gas_monitor.UNCORRELATED: "Run `femtopixar check`, which tests whether camera and beam data are of the "
+    "same shot.",
+}
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Concern(NamedTuple):
+    """A reason not to be green. `detail` ends with the remedy."""
+
     level: str
     headline: str
-    sentences: list[str]
+    detail: str
 
 
-def count_statuses(statuses: np.ndarray) -> Counter[Status]:
-    return Counter(
-        {Status(code): int(count) for code, count in zip(*np.unique(statuses, return_counts=True))}
-    )
+class Step(NamedTuple):
+    step: int
+    bunches: int
+    usable: int
+    numbers: Numbers
 
 
-def main_loss(counts: Counter[Status]) -> tuple[float, str]:
-    """The share of bunches that are flagged, and the main reason with its remedy.
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """`level` is GOOD, DOUBTFUL or BAD (green, amber or red), and `concerns` say why, the worst first.
 
-    Events without a bunch count only if there are no others: dropped shots and a slower camera are normal.
+    `numbers` holds None for all that is not so or not reliable, and so for everything under a red verdict.
+    `answer` puts them into sentences, and `remarks` say what they rest on. `steps` is empty unless the run
+    is a scan.
     """
-    judged = (
-        Counter({status: count for status, count in counts.items() if status not in WITHOUT_BUNCH}) or counts
+
+    level: str
+    headline: str
+    concerns: list[Concern] = field(default_factory=list)
+    numbers: Numbers = field(default_factory=Numbers)
+    answer: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    gas_monitor: Comparison | None = None
+
+    @property
+    def warnings(self) -> list[str]:
+        """The concerns as sentences, to stand under the headline."""
+        return [
+            f"{each.headline}. {each.detail}" if number else each.detail
+            for number, each in enumerate(self.concerns)
+        ]
+
+    @property
+    def sentences(self) -> list[str]:
+        """All that goes under the headline."""
+        return [*self.warnings, *self.answer, *self.remarks]
+
+    def plain(self) -> str:
+        """A few lines for a terminal."""
+        lines = [*self.warnings, *self.answer, *self.remarks[:1]]
+        return "\n  ".join([f"Verdict ({COLOURS[self.level]}): {self.headline}.", *lines])
+
+
+def judge(rows: Result | np.ndarray, about: Mapping[str, Any] | None = None) -> Verdict:
+    """`rows` is a result, or a structured array with `JUDGED_COLUMNS`, and `step` to tell steps apart.
+
+    `about` stands in for `Result.about` with an array. Any key may be missing; those read are `model` (a
+    model's `info`), `scaled_to_gas_monitor`, `fault` and `steps`.
+    """
+    if isinstance(rows, np.ndarray):
+        about, names = about or {}, rows.dtype.names or ()
+    else:
+        about, names = about or rows.about, tuple(rows)
+    segments = [
+        {"step": step["step"], **each} for step in about.get("steps", ()) for each in step.get("segments", ())
+    ]
+    counts, good = count_statuses(rows["status"]), rows["status"] == Status.OK
+    shots = {name: rows[name][good] for name in JUDGED_COLUMNS}
+    concerns = _of_reading(counts, about.get("fault"))
+    remarks = [wording.usable(counts), *_of_model(segments)]
+    if any(each.level == BAD for each in concerns):
+        remarks += ["No numbers are given: those of the shots that are left may be biased."] * bool(
+            good.any()
+        )
+        return Verdict(BAD, concerns[0].headline, concerns, remarks=remarks)
+    if good.sum() < FEWEST_SHOTS:
+        concerns.insert(0, Concern(DOUBTFUL, "Too few shots to say", REMEDIES["too few"]))
+        return Verdict(DOUBTFUL, concerns[0].headline, concerns, remarks=remarks)
+
+    zero_error_uj, zero_remarks = _zero_level(about.get("model", {}), segments)
+    steps = _steps(rows, shots, zero_error_uj) if "step" in names else []
+    numbers = _pooled(numbers_of(shots, zero_error_uj), steps)
+    monitor = None
+    if about.get("scaled_to_gas_monitor"):
+        monitor_remark = "The energies are scaled to the gas monitor, so it is no check."
+    elif monitor := gas_monitor.compare(
+        shots["gem_uj"], shots["total_energy_uj"], shots["total_energy_err_uj"]
+    ):
+        monitor_remark = (
+            "The gas monitor agrees. " * (monitor.outcome == gas_monitor.AGREES) + monitor.sentence()
+        )
+    else:
+        monitor_remark = "There are no gas-monitor readings to check against, or they never change."
+    concerns += _of_gas_monitor(monitor) + _of_lasing(numbers)
+    by_step = [step.numbers for step in steps]
+    return Verdict(
+        DOUBTFUL if concerns else GOOD,
+        concerns[0].headline if concerns else wording.headline(numbers, by_step),
+        concerns,
+        numbers,
+        wording.answer(numbers, by_step),
+        [*remarks, *zero_remarks, monitor_remark],
+        steps,
+        monitor,
     )
-    lost = [status for status, _ in judged.most_common() if status != Status.OK]
-    if not lost:
-        return 0.0, ""
-    return 1 - judged[Status.OK] / sum(judged.values()), f"{lost[0].label}: {ADVICE[lost[0]]}"
 
 
 def clear_shots(result: Result | np.ndarray) -> np.ndarray:
@@ -53,109 +168,105 @@ def clear_shots(result: Result | np.ndarray) -> np.ndarray:
     return result["pulse_count"] == result["pulse_energy_uj"].shape[1]
 
 
-def judge(result: Result, durations: Durations | None = None) -> Verdict:
-    good = result.good
-    loss, reason = main_loss(count_statuses(result["status"]))
-    adapted, testing = _testing(result)
-    if not good.any():
+def _of_reading(counts: Counter[Status], fault: str | None) -> list[Concern]:
+    loss, reason = main_loss(counts)
+    concerns = []
+    if not counts[Status.OK]:
         why = f"The main reason is {reason}." if reason else "The run has no event."
-        return Verdict(BAD, "No usable shot", [why, *testing])
-    problems = []
-    if result.about.get("fault"):
-        problems.append((BAD, "The run was not read to its end", f"{result.about['fault']}."))
-    if loss >= DOUBTFUL_LOSS:
-        level = BAD if loss >= BAD_LOSS else DOUBTFUL
-        problems.append((level, f"{loss:.0%} of the bunches are flagged", f"The main reason is {reason}."))
-    lases = np.mean(result["pulse_count"][good] > 0) >= LASING_SHARE
-    monitor, agrees = _gas_monitor(result, lases)
-    if not agrees:
-        problems.append(
-            (DOUBTFUL, "The gas monitor disagrees", "Run `femtopixar check` on the run, with the model.")
+        concerns.append(Concern(BAD, "No usable shot", why))
+    if fault:
+        concerns.append(Concern(BAD, "The run was not read to its end", f"{fault}. {REMEDIES['incomplete']}"))
+    if counts[Status.OK] and loss >= DOUBTFUL_LOSS:
+        share = f"{wording.percent(loss)} of the bunches are flagged"
+        concerns.append(
+            Concern(BAD if loss >= BAD_LOSS else DOUBTFUL, share, f"The main reason is {reason}.")
         )
-    if not lases:
-        problems.append(
-            (DOUBTFUL, "No lasing stands above the noise", "That is as it should be for a lasing-off run.")
-        )
-    problems.sort(key=lambda problem: problem[0] != BAD)
-    success = "The model was adapted to this run" if adapted else "The model fits this run"
-    level, headline, detail = problems.pop(0) if problems else (GOOD, success, "")
-    sentences = [*filter(None, [detail]), *(f"{name}. {more}" for _, name, more in problems)]
-    sentences += [
-        f"{good.sum():,} of {len(good):,} events are usable.",
-        *testing,
-        *(_pulses(result) + (durations or durations_of(result)).sentences() if lases else []),
-        *_zero_level(result),
-        monitor,
-    ]
-    return Verdict(level, headline, sentences)
+    return concerns
 
 
-def _testing(result: Result) -> tuple[bool, list[str]]:
-    """Whether the model was adapted, and sentences on where it did not fit."""
-    segments, sentences = result.segments, []
+def _of_lasing(numbers: Numbers) -> list[Concern]:
+    if not numbers.lasing_share:
+        return [Concern(DOUBTFUL, "No lasing stands above the noise", REMEDIES["no lasing"])]
+    if numbers.lasing_share < RARE_LASING:
+        share = wording.percent(numbers.lasing_share)
+        return [Concern(DOUBTFUL, f"{share} of the shots lase above the noise", REMEDIES["rare lasing"])]
+    return []
+
+
+def _of_gas_monitor(found: Comparison | None) -> list[Concern]:
+    if found is None or found.outcome == gas_monitor.AGREES:
+        return []
+    headline, why = "The gas monitor disagrees", "It does not follow the XTCAV from shot to shot."
+    if found.outcome == gas_monitor.OFFSET:
+        offset_uj = found.monitor_uj - found.xtcav_uj / (found.slope.value if found.slope else 1)
+        headline = f"The gas monitor has an offset of {offset_uj:+.1f} µJ"
+        why = "That is what it reads where the XTCAV finds no light."
+    elif found.outcome == gas_monitor.SCALE:
+        why = f"It reads {found.monitor_uj:.1f} µJ on average, and the XTCAV {found.xtcav_uj:.1f} µJ."
+        why += (
+            f" The slope is {found.slope.value:.2f}." if found.slope else " That is a factor, or an offset."
+        )
+    return [Concern(DOUBTFUL, headline, f"{why} {REMEDIES[found.outcome]}")]
+
+
+def _of_model(segments: Sequence[Mapping[str, Any]]) -> list[str]:
     adapted, flagged = ([s for s in segments if s["outcome"] == outcome] for outcome in (ADAPTED, FLAGGED))
+    sentences = []
     if adapted:
-        steps = len({each["step"] for each in adapted}), len(result.about["steps"])
+        steps = [len({each["step"] for each in some}) for some in (adapted, segments)]
         sentences.append(
-            f"The model as given does not fit {sum(each['bunches'] for each in adapted):,} bunches"
+            f"The model was adapted to {sum(each['bunches'] for each in adapted):,} bunches"
             + ", in {} of {} steps".format(*steps) * (steps[1] > 1)
-            + ". They are measured with a model that was adapted to them."
+            + ", which it did not fit as given."
         )
     if flagged:
         sentences.append(
             f"The test of the model flags {sum(each['bunches'] for each in flagged):,} bunches. "
             f"In the longest stretch, {max(flagged, key=lambda each: each['bunches'])['reason']}."
         )
-    return bool(adapted), sentences
-
-
-def _pulses(result: Result) -> list[str]:
-    energy_uj, clear = result["pulse_energy_uj"][result.good], clear_shots(result)
-    pulses, means = energy_uj.shape[1], format_values(energy_uj.mean(0, dtype=float))
-    subject = {1: "The pulse stands", 2: "Both pulses stand"}.get(pulses, f"All {pulses} pulses stand")
-    sentences = [
-        f"{subject} above the noise in {clear.sum() / len(energy_uj):.0%} of them. Mean energy: {means} µJ."
-    ]
-    if pulses > 1 and clear.any():
-        delay, ratio = (
-            np.quantile(result[name][clear], (0.5, 0.16, 0.84)) for name in ("delay_fs", "pulse_ratio")
-        )
-        sentences.append(
-            "The second comes {:.1f} fs after the first ({:.1f} to {:.1f} in two shots of three).".format(
-                *delay
-            )
-        )
-        sentences.append("It has {:.2f} times the first's energy ({:.2f} to {:.2f}).".format(*ratio))
     return sentences
 
 
-def _zero_level(result: Result) -> list[str]:
-    """Of bunches that lase all along. An adapted model's stands in the table of steps."""
-    info = result.about["model"]
-    learned = [bunch for bunch in info.get("bunches", [info]) if bunch.get("zero_error_uj")]
-    if not learned or all(
-        segment["outcome"] == ADAPTED for segment in result.segments or [{"outcome": None}]
-    ):
+def _zero_level(info: Mapping[str, Any], segments: Sequence[Mapping[str, Any]]) -> tuple[float, list[str]]:
+    """Of bunches that lase all along: the largest error among the models in use, and where it comes from."""
+    adapted = [segment for segment in segments if segment["outcome"] == ADAPTED]
+    levels = [
+        pair for each in adapted for pair in zip(each.get("zero_level", ()), each.get("zero_error_uj", ()))
+    ]
+    if not adapted or len(adapted) < len(segments):
+        levels += [
+            (each.get("zero_level"), each.get("zero_error_uj")) for each in info.get("bunches", [info])
+        ]
+    levels = [(source, error_uj) for source, error_uj in levels if error_uj]
+    if not levels:
+        return 0.0, []
+    sources, error_uj = " and the ".join(dict(levels)), max(error_uj for _, error_uj in levels)
+    return error_uj, [f"The zero level is from the {sources}, to {error_uj:.1f} µJ. The errors include that."]
+
+
+def _steps(rows: Result | np.ndarray, shots: Columns, zero_error_uj: float) -> list[Step]:
+    """A step that would be red by itself gets no numbers."""
+    step, status = rows["step"], rows["status"]
+    if step[step >= 0].min() == step.max():
         return []
-    sources = " and the ".join(dict.fromkeys(bunch["zero_level"] for bunch in learned))
-    errors = format_values([bunch["zero_error_uj"] for bunch in learned])
-    return [f"The zero level is from the {sources}, to {errors} µJ. The error bars include that."]
+    order, place = step.argsort(kind="stable"), np.cumsum(status == Status.OK) - 1
+    steps = []
+    for own in np.split(order, np.flatnonzero(np.diff(step[order])) + 1):
+        counts, usable = count_statuses(status[own]), place[own[status[own] == Status.OK]]
+        numbers = Numbers()
+        if main_loss(counts)[0] < BAD_LOSS:
+            numbers = numbers_of({name: values[usable] for name, values in shots.items()}, zero_error_uj)
+        if counts:
+            steps.append(Step(int(step[own[0]]), count_bunches(counts), len(usable), numbers))
+    return steps
 
 
-def _gas_monitor(result: Result, lases: bool) -> tuple[str, bool]:
-    total_uj, error_uj = result["total_energy_uj"][result.good], result["total_energy_err_uj"][result.good]
-    line = fit_line(result["gem_uj"][result.good], total_uj)
-    if result.about["scaled_to_gas_monitor"]:
-        return "The energies are scaled to the gas monitor, so it is no check.", True
-    if line is None:
-        return "There are no gas-monitor readings to check against.", True
-    allowed_r = np.sqrt(max(0.0, 1 - np.mean(np.square(error_uj, dtype=float)) / total_uj.var(dtype=float)))
-    # Both readings are noisy, so the true slope lies between the direct regression's and the reverse one's.
-    right_scale = SLOPES[0] * line.r**2 <= line.slope <= SLOPES[1]
-    agrees = line.r >= LEAST_R_SHARE * allowed_r and right_scale
-    # A monitor that varies far more than our energies do sees lasing that we miss.
-    blind = np.nanstd(result["gem_uj"][result.good]) > 3 * total_uj.std()
-    return (
-        f"Against the gas monitor, r = {line.r:.3f} and the slope is {line.slope:.2f}.",
-        agrees if lases else not blind,
-    )
+def _pooled(numbers: Numbers, steps: Sequence[Step]) -> Numbers:
+    """A time that a scan changes has no one value."""
+    changed: dict[str, Any] = {}
+    for name in ("delay_fs", "duration_fs"):
+        if each := [estimate for step in steps if (estimate := getattr(step.numbers, name))]:
+            values, errors, jitters = np.array(each).T
+            if (values - 3 * errors).max() - (values + 3 * errors).min() > np.median(jitters):
+                changed[name] = None
+    return replace(numbers, **changed)
