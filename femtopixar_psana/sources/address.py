@@ -9,7 +9,9 @@ from pathlib import Path
 
 from ..core.errors import InputError
 
-FORMS = "exp=E,run=N[-M][,dir=D], shmem=TAG, an .xtc2 or .xtc file, or an HDF5 frame file"
+FORMS = (
+    "exp=E,run=N[-M][,dir=D], shmem=TAG, an .xtc2 or .xtc file, or frames in HDF5, .npy, .npz, .mat or TIFF"
+)
 MAX_RUNS = 100
 DATA_ROOT = "/sdf/data/lcls/ds"
 # A separator counts only before a key or a psana1 flag, so a folder may hold ":", "," and spaces.
