@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import tempfile
 import time
 from collections.abc import Callable, Iterable
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,9 @@ from psana_xtcav import PsanaXtcav
 from timing import CORES, say, scored, truth_uj
 
 import femtopixar_psana as fp
-from femtopixar_psana.files.parts import read_part, write_part
-from femtopixar_psana.files.result import merge_parts
+from femtopixar_psana.analysis.whole_run import JudgedRun
+from femtopixar_psana.files.parts import in_time_order, read_parts, write_part
+from femtopixar_psana.files.result import write_result
 from femtopixar_psana.methods.common.sample import chunks, collect
 from femtopixar_psana.parallel.world import World
 from femtopixar_psana.sources.opening import open_source
@@ -80,11 +83,16 @@ def _stages(bench: Bench, source: str, analyzer: fp.Analyzer) -> None:
         return 1e3 * min(times) / SHOTS
 
     def write(_: object) -> None:
-        part = read_part(write_part(bench.root, chunks(rows, analyzer.batch_shots)), rows.dtype)
-        merge_parts([part], rows.dtype, analyzer.time_fs, {}, bench.root / "result.h5")
-        part.path.unlink()
+        with tempfile.TemporaryDirectory(dir=bench.root) as folder:
+            part = write_part(Path(folder), sliced, analyzer.sliced, batches)
+            records = in_time_order(read_parts([part], rows.dtype), rows.dtype)
+            write_result(JudgedRun(records), records, analyzer.model, {}, Path(folder, "result.h5"))
 
-    rows = analyzer.analyze(fp.read_shots(source, SHOTS))
+    def batches(shots: Iterable[fp.Shot]) -> Iterable[np.ndarray]:
+        return (batch for batch in chunks(rows, analyzer.batch_shots) if list(islice(shots, len(batch))))
+
+    sliced = list(map(analyzer.sliced, fp.read_shots(source, SHOTS)))
+    rows = analyzer.analyze(sliced)
     read, reduce, whole = map(
         milliseconds, (lambda s: sum(1 for _ in s), lambda s: collect(s, analyzer.dark), analyzer.analyze)
     )

@@ -14,9 +14,10 @@ from commands import FEW, per_shot
 from timing import cost_of, femtopixar, say, scored_file, truth_uj
 
 import femtopixar_psana as fp
+from femtopixar_psana.analysis.whole_run import JudgedRun
 from femtopixar_psana.core.columns import row_dtype
-from femtopixar_psana.files.parts import read_part, write_part
-from femtopixar_psana.files.result import merge_parts
+from femtopixar_psana.files.parts import append_rows, in_time_order, read_parts
+from femtopixar_psana.files.result import write_result
 from femtopixar_psana.simulation import daq
 from femtopixar_psana.simulation.runs import write_simulated_run
 from femtopixar_psana.simulation.xtc2 import write_run
@@ -50,7 +51,7 @@ def gather(bench: Bench) -> None:
     )
     for rank in range(RANKS):
         rows["timestamp"] = rows["serial"] = _timestamp(rank + RANKS * np.arange(len(rows)))
-        write_part(folder, [rows])
+        append_rows(folder / f"rows-{rank}", rows)
     femtopixar("analyze", bench.run("small", TEST), "--model", model, "--max-shots", 1, "-o", result)
     cost = cost_of([sys.executable, __file__, str(folder), str(model), str(result)])
     truth = np.resize(truth_uj(bench.root / "small", TEST), (len(rows), 2)).repeat(RANKS, axis=0)
@@ -83,4 +84,5 @@ if __name__ == "__main__":  # the gather alone, in a process that holds what the
     work, model_path, target = map(Path, sys.argv[1:])
     loaded = fp.load_model(model_path)
     dtype, about = row_dtype(loaded.pulses, len(loaded.time_fs)), fp.load(target).about
-    merge_parts([read_part(path, dtype) for path in work.iterdir()], dtype, loaded.time_fs, about, target)
+    records = in_time_order(read_parts(work.glob("rows-*"), dtype), dtype)
+    write_result(JudgedRun(records), records, loaded, about, target)

@@ -19,6 +19,7 @@ from .methods.common.interface import Model as Model
 from .methods.common.settings import TrainSettings as TrainSettings
 from .plugin.detector import FemtoPixarDetector as FemtoPixarDetector
 from .plugin.events import EventAnalyzer as EventAnalyzer
+from .plugin.frames import FrameAnalyzer as FrameAnalyzer
 from .plugin.lasing_on import LasingOnCharacterization as LasingOnCharacterization
 from .simulation.beam import Beamline as Beamline
 from .simulation.beam import simulate as simulate

@@ -73,4 +73,6 @@ def read_shots(
     use: Mapping[str, str] | None = None,
 ) -> Iterator[Shot]:
     """The shots of a SOURCE, in this process alone. A dark run needs `frames_only`."""
-    return open_source(os.fspath(source), World(), Request(max_shots, frames_only, use or {})).all_shots()
+    return open_source(
+        os.fspath(source), World(), Request(max_shots, frames_only, use or {}, without_pixels=True)
+    ).all_shots()

@@ -15,9 +15,10 @@ shift
 run=$(printf %04d "$((10#${RUN_NUM:?}))")
 folder=${SIT_PSDM_DATA:-/sdf/data/lcls/ds}/${EXPERIMENT:0:3}/$EXPERIMENT
 result=$folder/hdf5/femtopixar/${EXPERIMENT}_Run$run.h5
+counters=${JID_UPDATE_COUNTERS:-${ARP_UPDATE_COUNTERS:-}}
 # A job that was preempted during its report has its result already.
 if [[ ${SLURM_RESTART_COUNT:-0} == 0 || ! -e $result || -e $result.partial ]]; then
     mpirun -n "$SLURM_NTASKS" femtopixar analyze "exp=$EXPERIMENT,run=$run" --model "$model" -o "$result" \
-        ${JID_UPDATE_COUNTERS:+--counters "$JID_UPDATE_COUNTERS"} "$@"
+        ${counters:+--counters "$counters"} "$@"
 fi
 femtopixar report "$result" -o "$folder/stats/summary/XTCAV/XTCAV_Run$run/report.html" --overwrite

@@ -85,6 +85,7 @@ def test_torn_and_doubled_rows_are_not_taken_up(interrupted, model_file, rows, t
     (part,) = shutil.copytree(work, tmp_path / "r.h5.partial").glob("rows-*")
     content = part.read_bytes()
     part.write_bytes(content[: len(content) // 2] + bytes(len(content) // 4 + 7))
+    shutil.copy(part.with_name(f"slices-of-{part.name}"), part.with_name("slices-of-rows-again.work"))
     part.with_name("rows-again.work").write_bytes(content[: len(content) * 3 // 5 + 9])
     command("analyze", frames, "--model", model_file, "-o", tmp_path / "r.h5")
     assert "from the 12 shots" in capsys.readouterr().err
@@ -250,7 +251,9 @@ def test_a_run_without_events_gives_every_key(model_file, rows, tmp_path):
 
 
 def test_parts_hold_what_was_written(rows, tmp_path):
-    part = parts.read_part(parts.write_part(tmp_path, [rows[:9], rows[9:20]]), rows.dtype)
+    for batch in (rows[:9], rows[9:20]):
+        parts.append_rows(tmp_path / "part", batch)
+    part = parts.read_part(tmp_path / "part", rows.dtype)
     assert (
         parts.in_time_order([part], rows.dtype)[np.array([19, 2])].read().tobytes() == rows[[19, 2]].tobytes()
     )

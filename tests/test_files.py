@@ -8,11 +8,12 @@ import pytest
 from support import ROOT, assert_same_rows, errors_of, execute, read_result, rms, shots_of
 
 import femtopixar_psana as fp
+from femtopixar_psana.analysis.whole_run import JudgedRun
 from femtopixar_psana.files import result
 from femtopixar_psana.files.checkpoints import FileCheckpoints
 from femtopixar_psana.files.model import read_model, write_model
 from femtopixar_psana.files.output import Output
-from femtopixar_psana.files.parts import read_part, write_part
+from femtopixar_psana.files.parts import append_rows, in_time_order, read_part
 
 
 def test_a_saved_model_gives_the_same_rows(model, model_file, rows, scored):
@@ -163,8 +164,10 @@ def test_two_jobs_cannot_write_one_output(tmp_path):
 def test_parts_merge_in_time_order_across_blocks(model, rows, tmp_path, monkeypatch):
     monkeypatch.setattr(result, "BLOCK_ROWS", 37)
     shares = np.split(np.random.default_rng(0).permutation(len(rows)), [90, 90, 300])
-    parts = [read_part(write_part(tmp_path, [rows[share]]), rows.dtype) for share in shares]
-    tally = result.merge_parts(parts, rows.dtype, model.time_fs, {}, tmp_path / "result.h5")
+    for number, share in enumerate(shares):
+        append_rows(tmp_path / str(number), rows[share])
+    records = in_time_order([read_part(tmp_path / str(n), rows.dtype) for n in range(4)], rows.dtype)
+    tally = result.write_result(JudgedRun(records), records, model, {}, tmp_path / "result.h5")
     assert_same_rows(read_result(tmp_path / "result.h5"), rows)
     assert (sum(tally.statuses.values()), tally.repeated_timestamps) == (len(rows), 0)
 

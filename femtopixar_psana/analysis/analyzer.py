@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
+from operator import attrgetter
 from typing import cast
 
 import numpy as np
@@ -14,10 +15,11 @@ from ..core.errors import InputError
 from ..core.shot import Shot
 from ..core.status import Rejected, Status
 from ..core.tensors import download, full_float32
-from ..imaging.bunch import Bunch, find_bunch
+from ..imaging.bunch import find_bunch
 from ..imaging.dark import Dark
+from ..imaging.sliced_shot import SlicedShot, slice_found, slice_shot
 from ..methods.common.interface import AdaptiveWorker, Findings, Model
-from ..methods.common.sample import Reduced, reduce_bunch
+from ..methods.common.sample import Reduced, reduced
 from .causes import HOPELESS, Causes
 from .inspection import Inspection, Reference
 from .records import HIDDEN, as_rows, flag, record_dtype, repeats, rows_dtype
@@ -75,6 +77,10 @@ class Analyzer:
                 yield pending.pop(0)()
         yield from (finish() for finish in pending)
 
+    def sliced(self, shot: Shot) -> SlicedShot:
+        """All that this model reads from the frame. It may stand in for the shot."""
+        return slice_shot(shot, self.dark, self.model.needs_squares, self.model.bunches)
+
     def measure_again(self, records: np.ndarray) -> np.ndarray:
         """Records of whole bunches as this model gives them. It must be adapted from the one that did."""
         again, worker = self._blank.repeat(len(records)), cast(AdaptiveWorker, self._worker)
@@ -97,68 +103,63 @@ class Analyzer:
         `in_stream` takes part in the running test.
         """
         bunch = find_bunch(shot, self.dark)
-        of_frame, reduced = self._causes.of_frame(bunch), self._reduced(bunch)
+        sliced = slice_found(bunch, self.model.needs_squares, self.model.bunches)
+        usable = self._reduced(sliced)
         given = (
             None
             if masks_fs is None
             else torch.tensor([sorted(masks_fs)], dtype=torch.float64, device=self.device)
         )
-        found, rows = self._findings([reduced], given), as_rows(self._labelled([_label(shot)]))
+        found, rows = self._findings([usable], given), as_rows(self._labelled([sliced]))
         for name, values in download(found.columns)().items():
             rows[name] = values
         if status := rows["status"][0]:
-            rows["status"] = self._causes.named(status, of_frame, reduced.slices, shot.mev_per_px)
+            rows["status"] = self._causes.named(status, sliced, usable.slices)
         if in_stream:
             (again,), self._last_frame = repeats(rows["frame_checksum"], self._last_frame)
             if again:
                 rows["status"] = Status.REPEATED_FRAME
             elif self._test and self._test(found.scores.cpu().numpy())[0]:
                 rows["status"] = rows["status"][0] or Status.MODEL_MISFIT
-        return Inspection(rows[0], self.model, bunch, reduced, found)
+        return Inspection(rows[0], self.model, bunch, usable, found)
 
     def reference(self, shot: Shot) -> Reference:
         return self.inspect(shot).reference()
 
     def _started(self, shots: Iterable[Shot]) -> Callable[[], np.ndarray] | None:
         """Reduce each frame as it comes, and set the worker going. Calling the result gives the rows."""
-        labels, usable, blames = [], [], []
-        statuses: list[Status] = []
-        for shot in shots:
-            labels.append(_label(shot))
+        sliced, usable, statuses = list(map(self.sliced, shots)), [], []
+        if not sliced:
+            return None
+        for shot in sliced:
             try:
-                of_frame = self._causes.of_frame(bunch := find_bunch(shot, self.dark))
-                usable.append(self._reduced(bunch))
-                blames.append(of_frame)
+                usable.append(self._reduced(shot))
                 statuses.append(Status.OK)
             except Rejected as rejected:
                 statuses.append(rejected.status)
-        if not labels:
-            return None
-        rows = self._labelled(labels)
+        rows = self._labelled(sliced)
         rows["status"] = statuses
         pieces = self._measured(usable)
-        return lambda: self._with_causes(_filled(rows, pieces), usable, blames)
+        return lambda: self._with_causes(_filled(rows, pieces), sliced)
 
-    def _with_causes(self, rows: np.ndarray, usable: list[Reduced], blames: list[Status]) -> np.ndarray:
-        analysed = np.flatnonzero(rows["has_bunch"])
-        for number in np.flatnonzero(rows["status"][analysed]):
-            row = rows[analysed[number]]
-            row["status"] = self._causes.named(
-                row["status"], blames[number], usable[number].slices, row["mev_per_px"]
-            )
+    def _with_causes(self, rows: np.ndarray, shots: list[SlicedShot]) -> np.ndarray:
+        for number in np.flatnonzero(rows["has_bunch"] & (rows["status"] != Status.OK)):
+            row, shot = rows[number], shots[number]
+            row["status"] = self._causes.named(row["status"], shot, reduced(shot).slices)
             row["has_bunch"] = row["status"] not in HOPELESS
         return rows
 
-    def _reduced(self, bunch: Bunch) -> Reduced:
-        return reduce_bunch(bunch, self.model.needs_squares, self.model.bunches)
+    def _reduced(self, shot: SlicedShot) -> Reduced:
+        self._causes.check_streak(shot)
+        return reduced(shot)
 
     def _findings(self, batch: list[Reduced], masks_fs: torch.Tensor | None = None) -> Findings:
         with full_float32(self.device):
             return self._worker(batch, masks_fs)
 
-    def _labelled(self, labels: list[list]) -> np.ndarray:
-        rows = self._blank.repeat(len(labels))
-        for name, values in zip(FROM_SHOT, zip(*labels)):
+    def _labelled(self, shots: list[SlicedShot]) -> np.ndarray:
+        rows = self._blank.repeat(len(shots))
+        for name, values in zip(FROM_SHOT, zip(*map(attrgetter(*FROM_SHOT), shots))):
             rows[name] = values if name in IDENTITY else [v if abs(v) < LARGEST else np.nan for v in values]
         return rows
 
@@ -178,10 +179,6 @@ class Analyzer:
                     ) from None
                 self._fitting_shots = len(piece) // 2
         return pieces
-
-
-def _label(shot: Shot) -> list:
-    return [getattr(shot, name) for name in FROM_SHOT]
 
 
 def _fields(found: Findings) -> Callable[[], Columns]:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..core.status import Rejected, Status
-from ..imaging.bunch import Bunch
-from ..imaging.islands import count_islands
+from ..imaging.sliced_shot import SlicedShot
 from ..imaging.slices import Slices
 from ..methods.common.interface import Model
 from ..methods.common.twins import TwinModel
@@ -33,20 +32,15 @@ class Causes:
             np.average([self._time_fs**2, self._energy_mev**2 + variance_mev2], 1, current_ka)
         )
 
-    def of_frame(self, bunch: Bunch) -> Status:
-        """What to blame if this shot is flagged, as far as only its frame can tell. Raises `Rejected`."""
-        if abs(bunch.shot.fs_per_px) > self._widest_fs:
+    def check_streak(self, shot: SlicedShot) -> None:
+        if shot.slices and abs(shot.fs_per_px) > self._widest_fs:
             raise Rejected(Status.WEAK_STREAK)
-        # A further island alone is no reason to flag, as trapped electrons make one too.
-        if bunch.signal.pieces <= self._bunches:
-            return Status.OK
-        return Status.BUNCH_COUNT if count_islands(bunch.signal) > self._bunches else Status.CAMERA_FAULT
 
-    def named(self, status: int, of_frame: Status, slices: Slices, mev_per_px: float) -> int:
+    def named(self, status: int, shot: SlicedShot, slices: Slices) -> int:
         """For a shot that the model has flagged with this status."""
         charge, first, second = slices.sums.astype(float)
         total = charge.sum()
-        centre_mev, pixel = first.sum() / total, np.array([slices.fs_per_px, abs(mev_per_px)])
+        centre_mev, pixel = first.sum() / total, np.array([slices.fs_per_px, abs(shot.mev_per_px)])
         sizes_px = (
             np.sqrt(np.abs([charge @ slices.time_fs**2 / total, second.sum() / total - centre_mev**2]))
             / pixel
@@ -63,4 +57,7 @@ class Causes:
         )
         if fits(sizes_px) and np.abs(own + usual).sum() < MUCH_NEARER * np.abs(own - usual).sum():
             return Status.ENERGY_FLIPPED
-        return of_frame or status
+        # A further island alone is no reason to flag, as trapped electrons make one too.
+        if shot.pieces <= self._bunches:
+            return status
+        return Status.BUNCH_COUNT if shot.apart > self._bunches else Status.CAMERA_FAULT

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..analysis.analyzer import Analyzer
-from ..analysis.records import record_dtype, rows_dtype
+from ..analysis.records import Records, record_dtype, rows_dtype
 from ..analysis.segments import summarise
 from ..analysis.whole_run import JudgedRun, judge_run
 from ..analysis.workspace import Deal
@@ -23,13 +23,14 @@ from ..core.status import ADVICE, WITHOUT_BUNCH, Status
 from ..files.adaptations import FolderWorkspace
 from ..files.model import load_model
 from ..files.output import Output, work_folder
-from ..files.parts import Part, earlier_parts, in_time_order, read_part, write_part
+from ..files.parts import Part, earlier_parts, in_time_order, read_parts, write_part
 from ..files.result import Tally, describe_steps, write_result
 from ..imaging.dark import Dark
 from ..methods.common.interface import Model
 from ..parallel.devices import choose_device, claim
 from ..parallel.loop import over_shots
-from ..parallel.world import World
+from ..parallel.world import AgreedError, World
+from ..sources.layout import BEAM_REMEDY
 from ..sources.source import Source
 from .common import (
     SIMULATED_NOTE,
@@ -45,11 +46,14 @@ from .counters import Counters
 
 ADVICE_FROM_SHARE = 0.02
 LISTED_SEGMENTS = 12
+OF_READING = "source", "working_folder", "dark_path", "dark_source", "dark_sha256"
 
 
 def run(options: Namespace, world: World) -> None:
     device = world.together(lambda: choose_device(options.device, world.node_rank))
-    source = source_from(options.source, options, world, sound_part=True)
+    source = source_from(options.source, options, world, sound_part=True, without_pixels=True)
+    if options.dark and source.earlier:
+        raise AgreedError(f"{source.name} is a result, whose dark was subtracted; --dark needs the run")
     world.together(lambda: resolve_folders(options, [source]))
     model = world.together(lambda: load_model(options.model))
     dark = world.from_root(lambda: choose_dark(options, [source], model.dark))
@@ -68,7 +72,7 @@ def run(options: Namespace, world: World) -> None:
         done = np.sort(np.concatenate([np.empty(0, np.int64), *(part.serials for part in earlier)]))
         if len(done):
             note(f"Going on from the {len(done)} shots of an earlier job.")
-        if device.type == "cpu" and (seconds := model.cpu_seconds_per_shot()):
+        if device.type == "cpu" and not source.earlier and (seconds := model.cpu_seconds_per_shot()):
             whole = (
                 f"the job about {format_duration(seconds * (source.count - len(done)) / source.workers)}"
                 if source.count
@@ -80,8 +84,8 @@ def run(options: Namespace, world: World) -> None:
     def work(shots: Iterator[Shot]) -> tuple[Path, str]:
         claim(device)  # only here, so that ranks without events take no GPU memory
         analyzer = Analyzer(model, dark, device)
-        batches = analyzer.batches(shots) if source.live else analyzer.records(shots)
-        return write_part(work_folder(options.output), batches), device.type
+        analysed = analyzer.batches if source.live else analyzer.records
+        return write_part(work_folder(options.output), shots, analyzer.sliced, analysed), device.type
 
     with claimed_output(options, world, [source], job) as output:
         done = world.from_root(lambda: take_up(output))
@@ -89,22 +93,21 @@ def run(options: Namespace, world: World) -> None:
         outcomes, fault = over_shots(source, world, work, "analysing", counters, done)
         steps = max(world.share(source.steps), key=len)  # a stream's ranks may stop at different steps
 
-        def judged(deal: Deal) -> JudgedRun:
-            parts = earlier + [read_part(path, dtype) for path, _ in outcomes]
-            _require_rows(parts, source, fault)
-            records = in_time_order(parts, dtype)
+        def judged(records: Records, deal: Deal) -> JudgedRun:
             if source.live:
                 return JudgedRun(records)
             return judge_run(records, model, options.frozen, FolderWorkspace(output.folder), deal)
 
         def finish(deal: Deal) -> None:
-            whole = judged(deal)
+            parts = earlier + read_parts((path for path, _ in outcomes), dtype)
+            _require_rows(parts, source, fault)
+            whole = judged(read := in_time_order(parts, dtype), deal)
             about["steps"] = describe_steps(steps, whole.segments)
             about.update(ranks=world.size, devices=sorted({kind for _, kind in outcomes}), fault=fault or "")
             path = _incomplete(output.path) if fault else output.path
             with output.draft(path) as draft:
-                tally = write_result(whole, model.time_fs, about, draft, source.psana1)
-                if problem := _never_fits(tally, source, dark):
+                tally = write_result(whole, read, model, about, draft, source.psana1)
+                if problem := None if source.earlier else _never_fits(tally, source, dark):
                     output.discard()
                     raise InputError(problem)
             total = sum(tally.statuses.values())
@@ -140,14 +143,15 @@ def _never_fits(tally: Tally, source: Source, dark: Dark | None) -> str | None:
     if furthest == Status.TRANSPOSED and len(tally.statuses.keys() - WITHOUT_BUNCH) == 1:
         return f"in {source.name}, {ADVICE[Status.TRANSPOSED]}"
     if source.psana1 and furthest == Status.NO_BEAM_DATA:  # psana1 cannot tell this up front
-        return f"no event of {source.name} that has a frame has EBeam data"
+        return f"no event of {source.name} that has a frame has EBeam data; {BEAM_REMEDY}"
     return None
 
 
 def _provenance(options: Namespace, source: Source, model: Model, dark: Dark | None) -> dict[str, Any]:
-    return {
+    about: dict[str, Any] = {
         "source": source.name,
         "working_folder": str(Path.cwd()),
+        "runs": list(source.runs),
         "simulated": int(source.simulated),
         "calibration": source.read_from,
         HEAD: source.head,
@@ -161,6 +165,12 @@ def _provenance(options: Namespace, source: Source, model: Model, dark: Dark | N
         "dark_source": dark.source if dark else "",
         "dark_sha256": dark.sha256 if dark else "",
     }
+    if earlier := source.earlier:  # the frames are still those of the first source, as they were read then
+        about |= {name: earlier[name] for name in OF_READING} | {
+            "slices_from": str(source.files[0].resolve())
+        }
+        about["settings"] = about["settings"] | {"use": earlier["settings"]["use"] | dict(options.use)}
+    return about
 
 
 def _summary(

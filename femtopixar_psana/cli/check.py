@@ -10,7 +10,7 @@ from ..parallel.world import World
 from ..views.preflight import OK, PROBLEM, WARNING, Finding, inspect_run
 from .common import SIMULATED_NOTE, choose_dark, resolve_folders, source_from
 
-ENOUGH_SHOTS = 500
+ENOUGH_FRAMES = 500
 
 
 def run(options: Namespace, world: World) -> None:
@@ -25,8 +25,7 @@ def _check(options: Namespace) -> None:
         problems += finding.level == PROBLEM
         print(f"{finding.level:<8} {finding.topic:<17} {finding.text}", flush=True)
 
-    limit = options.max_shots or ENOUGH_SHOTS
-    source = source_from(options.source, options, World(), max_shots=limit, live=True, sound_part=True)
+    source = source_from(options.source, options, World(), live=True, sound_part=True)
     for quantity, name in source.read_from.items():
         say(Finding(OK, quantity, name))
     if source.fault or source.later_fault:
@@ -38,7 +37,9 @@ def _check(options: Namespace) -> None:
     except InputError as error:
         dark = None
         say(Finding(PROBLEM if model or options.dark else WARNING, "dark", str(error)))
-    for finding in inspect_run(source.shots(), dark if source.needs_dark else None, model):
+    for finding in inspect_run(
+        source.first_shots(options.max_shots or ENOUGH_FRAMES), dark if source.needs_dark else None, model
+    ):
         say(finding)
     if source.damage:
         say(Finding(PROBLEM, "files", source.damage))

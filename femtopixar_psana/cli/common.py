@@ -13,6 +13,7 @@ from typing import Any
 
 from .. import __version__
 from ..core.errors import InputError
+from ..core.shot import Shot
 from ..files.by_run import file_for_runs
 from ..files.dark import load_dark
 from ..files.output import Output
@@ -20,12 +21,20 @@ from ..imaging.dark import Dark
 from ..parallel.world import World
 from ..sources.opening import open_source
 from ..sources.source import Request, Source
+from .console import show_progress
 
 SIMULATED_NOTE = "These data are simulated."
 
 
 def source_from(text: str, options: Namespace, world: World, **changes: Any) -> Source:
     return open_source(text, world, replace(Request(options.max_shots, use=dict(options.use)), **changes))
+
+
+def first_shots(source: Source, options: Namespace, frames: int) -> Iterator[Shot]:
+    """For a lone rank: the events up to so many frames, unless --max-shots says how many."""
+    return show_progress(
+        source.all_shots(None if options.max_shots else frames), f"reading {source.name}", "shot", None
+    )
 
 
 def resolve_folders(options: Namespace, sources: Iterable[Source]) -> None:

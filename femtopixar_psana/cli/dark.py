@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections import deque
 from dataclasses import replace
 from itertools import chain
 from operator import attrgetter
 
-from ..core.shot import Shot
 from ..files.dark import write_dark_file
 from ..imaging.dark import Dark
 from ..imaging.median_dark import (
@@ -21,22 +20,18 @@ from ..imaging.median_dark import (
 )
 from ..parallel.loop import over_all_shots
 from ..parallel.world import World
-from ..sources.source import Source
 from .common import SIMULATED_NOTE, claimed_output, source_from
 from .console import show_progress
 
 
 def run(options: Namespace, world: World) -> None:
-    # Twice the frames needed, as the camera may be on every second event only.
-    source = source_from(
-        options.source, options, world, max_shots=options.max_shots or 2 * DARK_FRAMES, frames_only=True
-    )
+    # Opened on all ranks first, as they must import psana together.
+    source = source_from(options.source, options, world, frames_only=True, sound_part=True)
     with claimed_output(options, world, [source]) as output:
-        first = _frames(source, world, first_frames)
-        dark = world.from_root(lambda: _unless_beam(first))
+        dark = world.from_root(lambda: _unless_beam(options))
         if dark is None:
-            source = source_from(options.source, options, world, frames_only=True)
-            dropped = _frames(source, world, dropped_shots)
+            shares = over_all_shots(source, world, dropped_shots, "reading", show_progress)
+            dropped = sorted(chain.from_iterable(shares), key=attrgetter("timestamp"))
             dark = world.from_root(lambda: of_dropped_shots(dropped))
             world.on_root(lambda: print("The run has beam, so its dropped shots are taken."))
 
@@ -50,13 +45,12 @@ def run(options: Namespace, world: World) -> None:
         world.on_root(finish)
 
 
-def _frames(source: Source, world: World, choose: Callable[[Iterator[Shot]], list[Shot]]) -> list[Shot]:
-    shares = over_all_shots(source, world, choose, "reading", show_progress)
-    return sorted(chain.from_iterable(shares), key=attrgetter("timestamp"))
-
-
-def _unless_beam(shots: list[Shot]) -> Dark | None:
+def _unless_beam(options: Namespace) -> Dark | None:
+    source = source_from(options.source, options, World(), frames_only=True, sound_part=True)
+    shots = source.all_shots(DARK_FRAMES)
+    first = first_frames(shots)
+    deque(shots, 0)  # it raises at its end, if any of them was damaged
     try:
-        return median_of(shots)
+        return median_of(first)
     except BeamOnScreen:
         return None

@@ -8,34 +8,31 @@ from dataclasses import replace
 
 from ..files.model import load_model, write_model_file
 from ..methods.adapting import retarget_model, retargetable
+from ..methods.common.sample import collect
 from ..parallel.world import World
-from .common import choose_dark, claimed_output, resolve_folders, source_from
+from .common import choose_dark, claimed_output, first_shots, resolve_folders, source_from
 from .console import show_progress
-from .learning import describe_model, read_sample, settings_from
+from .learning import describe_model, settings_from
 
-ENOUGH_SHOTS = 3000
+ENOUGH_FRAMES = 3000
 
 
 def run(options: Namespace, world: World) -> None:
+    world.on_root(lambda: _retarget(options))
+
+
+def _retarget(options: Namespace) -> None:
     began = time.perf_counter()
-    source = source_from(options.source, options, world, max_shots=options.max_shots or ENOUGH_SHOTS)
-    world.together(lambda: resolve_folders(options, [source]))
-    earlier = world.together(lambda: retargetable(load_model(options.model)))
-    settings = world.together(lambda: settings_from(options))
-    dark = world.from_root(lambda: choose_dark(options, [source], earlier.dark))
-    with claimed_output(options, world, [source]) as output:
-        lasing = read_sample(
-            source, world, dark, squares=False, bunches=earlier.bunches, progress=show_progress
+    source = source_from(options.source, options, World(), sound_part=True, without_pixels=True)
+    resolve_folders(options, [source])
+    earlier, settings = retargetable(load_model(options.model)), settings_from(options)
+    dark = choose_dark(options, [source], earlier.dark)
+    with claimed_output(options, World(), [source]) as output:
+        lasing = collect(first_shots(source, options, ENOUGH_FRAMES), dark, bunches=earlier.bunches)
+        model = retarget_model(earlier, lasing, settings, show_progress)
+        simulated = source.simulated or model.info.get("simulated", False)
+        model = replace(
+            model, dark=dark, info=model.info | {"lasing_source": source.name, "simulated": simulated}
         )
-
-        def finish() -> None:
-            model = retarget_model(earlier, lasing, settings, show_progress)
-            origin = {
-                "lasing_source": source.name,
-                "simulated": source.simulated or model.info.get("simulated", False),
-            }
-            model = replace(model, dark=dark, info=model.info | origin)
-            write_model_file(model, output)
-            print(describe_model(model, output.path, time.perf_counter() - began))
-
-        world.on_root(finish)
+        write_model_file(model, output)
+        print(describe_model(model, output.path, time.perf_counter() - began))

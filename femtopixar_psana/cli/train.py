@@ -26,8 +26,8 @@ def run(options: Namespace, world: World) -> None:
     world.together(lambda: check_start(settings, start))
     world.together(lambda: check_runs(settings, bool(options.source), bool(options.lasing), bool(start)))
     device = world.on_root(lambda: training_device(options.device, settings.kind))
-    off = [source_from(text, options, world) for text in options.source]
-    lasing = [source_from(options.lasing, options, world)] if options.lasing else []
+    off = [source_from(text, options, world, without_pixels=True) for text in options.source]
+    lasing = [source_from(options.lasing, options, world, without_pixels=True)] if options.lasing else []
     world.together(lambda: resolve_folders(options, off + lasing))
     dark = world.from_root(lambda: choose_dark(options, off + lasing, start.dark if start else None))
     name = world.on_root(

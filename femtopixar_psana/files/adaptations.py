@@ -43,5 +43,6 @@ class FolderWorkspace(Workspace):
         path = self._folder / f"again-{name}{WORK}"
         if not (path.exists() and len(read_part(path, dtype).places) == count):
             path.unlink(missing_ok=True)
-            append_rows(path, batches)
+            for rows in batches:
+                append_rows(path, rows)
         return PartFile(path, dtype)

@@ -21,7 +21,7 @@ from .model import read_model
 from .result import ABOUT, MODELS, ROWS, describe_steps
 
 TIME_NAMES = "timestamp", "event_time"  # psana2's and psana1's
-JSON_ITEMS = "calibration", "settings", "model", "devices", "steps"
+JSON_ITEMS = "calibration", "settings", "model", "devices", "steps", "runs"
 ABSENT = -1
 
 

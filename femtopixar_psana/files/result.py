@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,19 @@ import h5py
 import numpy as np
 
 from .. import __version__
+from ..analysis.records import Records
 from ..analysis.segments import Segment
 from ..analysis.whole_run import JudgedRun
 from ..core.columns import columns_of
 from ..core.status import REASONS_JSON, Status
+from ..methods.common.interface import Model
 from .hdf5 import FORMAT_VERSIONS, creating
 from .model import write_model
-from .parts import BLOCK_ROWS, Part, in_time_order
+from .parts import BLOCK_ROWS, slices_of
+from .slices import SLICES, write_slices
 
 CHUNK_ROWS = 256
+SPARSE_SHARE = 0.25  # of the rows, that hold a bunch
 ROWS, ABOUT = "femtopixar", "UserDataCfg/femtopixar"
 MODELS = "adapted_models"  # in ABOUT
 
@@ -33,26 +37,21 @@ class Tally:
     repeated_timestamps: int
 
 
-def merge_parts(
-    parts: Sequence[Part], dtype: np.dtype, time_fs: np.ndarray, about: Mapping[str, Any], target: Path
-) -> Tally:
-    """The rows as they are, with no test of the model."""
-    return write_result(JudgedRun(in_time_order(parts, dtype)), time_fs, about, target)
-
-
 def write_result(
-    run: JudgedRun, time_fs: np.ndarray, about: Mapping[str, Any], target: Path, psana1: bool = False
+    run: JudgedRun, read: Records, model: Model, about: Mapping[str, Any], target: Path, psana1: bool = False
 ) -> Tally:
-    """Memory holds one block of rows, and a few integers for each row of the run."""
+    """`read` are its records as first measured. Memory holds a block of rows, and a few integers a row."""
     timestamps = np.empty(len(run.records), np.int64)
     statuses: Counter[int] = Counter()
     with creating(target, "result") as file:
-        _describe(file, time_fs, about)
+        _describe(file, model.time_fs, about)
+        write_slices(file, map(slices_of, read.chunks(BLOCK_ROWS)), model.bunches)
         for name in dict.fromkeys(segment.model for segment in run.segments if segment.model):
             write_model(
                 run.workspace.model(name), file.create_group(f"{ABOUT}/{MODELS}/{name}"), compress=True
             )
-        datasets = _create_columns(file.create_group(ROWS), run.records.dtype, len(timestamps))
+        sparse = len(file[SLICES]["row"]) < SPARSE_SHARE * len(timestamps)
+        datasets = _create_columns(file.create_group(ROWS), run.records.dtype, len(timestamps), sparse)
         names = (
             {"timestamp": "event_time", "fiducials": "fiducials"} if psana1 else {"timestamp": "timestamp"}
         )
@@ -64,9 +63,9 @@ def write_result(
             for name, dataset in datasets.items():
                 dataset[block] = rows[name]
             timestamps[block] = rows["timestamp"]
-            statuses.update(rows["status"].tolist())
+            statuses.update(dict(enumerate(np.bincount(rows["status"]).tolist())))
     repeated = int(np.count_nonzero(timestamps[1:] == timestamps[:-1]))
-    return Tally(Counter({Status(code): count for code, count in statuses.items()}), repeated)
+    return Tally(Counter({Status(code): count for code, count in (+statuses).items()}), repeated)
 
 
 def describe_steps(
@@ -82,12 +81,14 @@ def describe_steps(
     ]
 
 
-def _create_columns(group: h5py.Group, dtype: np.dtype, rows: int) -> dict[str, h5py.Dataset]:
+def _create_columns(group: h5py.Group, dtype: np.dtype, rows: int, sparse: bool) -> dict[str, h5py.Dataset]:
+    """Profiles are zero outside the masks, and a `sparse` run is mostly NaN, so those shrink well."""
     datasets = {}
     for column in columns_of(dtype):
         shape = (rows, *dtype[column.name].shape)
-        packed = column.per.endswith("bin") and rows > 0  # zero outside the masks, so they shrink well
-        options = {"chunks": (min(rows, CHUNK_ROWS), *shape[1:]), "compression": 1} if packed else {}
+        profile = column.per.endswith("bin")
+        chunks = (min(rows, CHUNK_ROWS if profile else BLOCK_ROWS), *shape[1:])
+        options = {"chunks": chunks, "compression": 1} if rows and (profile or sparse) else {}
         datasets[column.name] = group.create_dataset(column.name, shape, column.dtype, **options)
         datasets[column.name].attrs.update(units=column.units, description=column.meaning)
     datasets["status"].attrs["reasons"] = REASONS_JSON

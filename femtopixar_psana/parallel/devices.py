@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
+import os
+
 import cv2
 import torch
 
 from ..core.errors import InputError
+
+NODE_RANK_VARIABLES = "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"
+
+
+def claimed_device(wanted: str) -> torch.device:
+    """In a program that is not ours, whose ranks cannot be asked. `wanted` may also name one GPU."""
+    node_rank = next((int(os.environ[name]) for name in NODE_RANK_VARIABLES if name in os.environ), 0)
+    device = choose_device(wanted, node_rank) if wanted in ("auto", "cuda") else torch.device(wanted)
+    claim(device)
+    return device
 
 
 def choose_device(wanted: str, node_rank: int) -> torch.device:
@@ -14,7 +26,9 @@ def choose_device(wanted: str, node_rank: int) -> torch.device:
     if gpus:
         return torch.device("cuda", node_rank % gpus)
     if wanted == "cuda":
-        raise InputError("--device is cuda, but torch sees no GPU; ask Slurm for one, or use --device cpu")
+        raise InputError(
+            "the device is cuda, but torch sees no GPU; ask Slurm for one, or make the device cpu"
+        )
     return torch.device("cpu")
 
 

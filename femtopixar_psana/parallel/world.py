@@ -16,6 +16,7 @@ Value = TypeVar("Value")
 Task = Callable[[], Any]
 SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 POLL_SECONDS = 0.005
+GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples spread evenly, even if only every nth is taken
 
 
 class AgreedError(InputError):
@@ -23,7 +24,7 @@ class AgreedError(InputError):
 
 
 class World:
-    """Every method but `abort` and `alone` is collective."""
+    """Every method but `abort`, `alone`, `owns` and `stripe` is collective."""
 
     def __init__(self, comm: Any = None) -> None:
         self._comm = comm
@@ -54,11 +55,15 @@ class World:
     def is_root(self) -> bool:
         return self.rank == 0
 
+    def owns(self, number: int) -> bool:
+        """Whether this event is ours. Taken in turn, one rank could get all the frames of a slow camera."""
+        return int(number * GOLDEN_RATIO % 1 * self.size) == self.rank
+
     def stripe(self, events: Iterable[Value], limit: int | None, dealt: bool) -> Iterator[Value]:
         """This rank's part of the first `limit` events. Shared memory has `dealt` them already."""
         if dealt:
             return islice(events, limit and len(range(self.rank, limit, self.size)))
-        return islice(events, self.rank, limit, self.size)
+        return (event for number, event in enumerate(islice(events, limit)) if self.owns(number))
 
     def share(self, value: Value) -> list[Value]:
         """Every rank's value, on every rank."""

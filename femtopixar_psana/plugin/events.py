@@ -19,7 +19,7 @@ from ..files.dark import load_dark
 from ..files.model import load_model
 from ..imaging.dark import Dark
 from ..methods.common.interface import Model
-from ..parallel.devices import claim
+from ..parallel.devices import claimed_device
 from ..sources.compat import run_of
 from ..sources.events import Daq, EventReader
 from ..sources.psana1.daq import Psana1Daq, has_psana1
@@ -50,7 +50,7 @@ class EventAnalyzer:
             raise InputError(f"run is {run!r}; pass psana2's run, as in next(ds.runs())")
         daq: Daq = Psana2Daq(run) if psana2 else Psana1Daq()
         runs = [] if run is None else [int(run.runnum if psana2 else run)]
-        self._request = Request(use={key: str(value) for key, value in (use or {}).items()})
+        self._request = Request(use=as_texts(use))
         self._reader, self._readers = EventReader(daq, self._request), {}
         if psana2:
             self._readers[run.runnum, run.timestamp] = self._reader
@@ -69,9 +69,8 @@ class EventAnalyzer:
             raise InputError(
                 "the model holds no dark, and xtcavDark made none for this run; pass one as dark="
             )
-        self.analyzer = Analyzer(model, dark, device)
+        self.analyzer = Analyzer(model, dark, claimed_device(device))
         self.time_fs = self.analyzer.time_fs
-        claim(self.analyzer.device)
 
     def read(self, event: Any) -> Shot:
         """With the PVs of the event's own run."""
@@ -113,6 +112,10 @@ class EventAnalyzer:
             for row in rows:
                 event, more = waiting.popleft()
                 yield event, as_values(row) | more
+
+
+def as_texts(use: Mapping[str, object] | None) -> dict[str, str]:
+    return {key: str(value) for key, value in (use or {}).items()}
 
 
 def as_values(row: np.void) -> Values:

@@ -9,8 +9,15 @@ from ..core.status import Status
 
 ELECTRON_PC = 1.602176634e-7
 MIN_COSINE = 0.5
-DAMAGE_BITS = 0x4000 | 0x8000 | 0x10000  # XTCAV amplitude, XTCAV phase, dump charge
-PHASE_DAMAGE_BIT, ENERGY_DAMAGE_BIT = 0x8000, 0x2
+AMPLITUDE, PHASE, CHARGE = "amplitude_mv", "phase_deg", "charge_pc"
+# For each value of a shot: ebeam's field, and its bit in the damage mask.
+BEAM_FIELDS = {
+    AMPLITUDE: ("ebeamXTCAVAmpl", 0x4000),
+    PHASE: ("ebeamXTCAVPhase", 0x8000),
+    CHARGE: ("ebeamDumpCharge", 0x10000),
+}
+ENERGY_DAMAGE_BIT = 0x2
+FEWEST_ELECTRONS = 1e6  # no bunch has so many pC, and none so few electrons
 SIMULATED_PV = "FEMTOPIXAR_SIMULATED"
 
 

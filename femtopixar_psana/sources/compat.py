@@ -1,12 +1,17 @@
-"""Every use of psana's private names, each with its reason; and psana2's import, kept offline."""
+"""Every use of psana's private names, each with its reason; and psana2's import, kept offline.
+
+A deployed psana may lack any of them, so each use says what happens then. A date is when lcls2 gained a name.
+"""
 
 from __future__ import annotations
 
+import io
+import json
 import os
 import struct
-from bisect import bisect_right
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,46 +48,64 @@ def numpy_1_types() -> AbstractContextManager:
 
 
 @contextmanager
-def local_streams(psana: Any, streams: list[str]) -> Iterator[None]:
-    """psana asks SLAC's logbook for a run's streams, even for a local folder, and no option stops that."""
+def offline(psana: Any, streams: Sequence[str]) -> Iterator[None]:
+    """psana asks SLAC's logbook for a run's streams, even for a local folder, and no option stops that.
 
-    def answer(*_: object) -> dict[str, list[str]]:
-        return {"xtc_files": streams}
+    Releases differ in the address and in the method that asks, so every request gets this answer.
+    Before `skip_calib_load` (2025-04), it also fetches the constants of every detector.
+    """
+    import requests
 
-    base = psana.psexp.ds_base.DataSourceBase
+    def get(url: str, *arguments: Any, **options: Any) -> Any:
+        if threading.current_thread() is not opening:
+            return usual_get(url, *arguments, **options)
+        answer = requests.Response()
+        answer.status_code, answer.raw = 200, io.BytesIO(json.dumps({"value": list(streams)}).encode())
+        return answer
+
+    usual_get, opening = requests.get, threading.current_thread()
     with (
-        temporary_attribute(base, "_get_file_info_from_db", answer),
-        temporary_attribute(base, "_get_file_info_from_db_with_retry", answer),  # older releases lack it
+        temporary_attribute(requests, "get", get),
+        temporary_attribute(
+            psana.pscalib.calib.MDBWebUtils, "calib_constants_all_types", lambda *_, **__: {}
+        ),
+        temporary_environment({"PS_LIVE_FILE_LIST_STABLE_POLLS": "1"}),
     ):
         yield
 
 
 def forget_detectors(psana: Any) -> None:
-    """psana keeps one object for each detector name, which an earlier run may have given another type."""
-    psana.detector.detector_impl.DetectorImpl._registry.clear()
+    """From 2025-07, psana keeps one object for each detector name. An earlier run may have fixed its type."""
+    getattr(psana.detector.detector_impl.DetectorImpl, "_registry", {}).clear()
 
 
 def accept_older_events(data_source: Any) -> None:
-    """psana drops events that are older than the last pause, as all are when a server replays a file."""
-    data_source.dm._last_disable_ts = 0
+    """From 2025-07, psana drops events that are older than the last pause, as all are in a file's replay."""
+    with suppress(AttributeError):
+        data_source.dm._last_disable_ts = 0
 
 
-def last_epics_update(run: Any, timestamp: int) -> int:
-    """Its timestamp, or 0. psana tells no one of an update, and its look-up of a PV slows as a run grows."""
-    series = (stream._timestamps for stream in run.esm.stores["epics"].env_managers)
-    return max((times[place - 1] for times in series if (place := bisect_right(times, timestamp))), default=0)
+def update_times(run: Any, store: str) -> list[list[int]] | None:
+    """Each stream's growing list of the updates of "epics" or "scan". None if psana keeps it elsewhere.
 
-
-def steps_begun(run: Any, timestamp: int) -> int:
-    """By then. `run.steps()` would take over a loop that may be the user's."""
-    times = run.esm.stores["scan"].env_managers[0]._timestamps
-    return bisect_right(times, timestamp, 1) - 1  # the first item is BeginRun
+    psana tells no one of an update, its look-up of a PV slows as a run grows, and `run.steps()` would take
+    over a loop that may be the user's.
+    """
+    with suppress(AttributeError):
+        return [stream._timestamps for stream in run.esm.stores[store].env_managers]
+    return None
 
 
 def run_of(event: Any) -> Any:
-    """An event knows its run only by name. None if that run is gone."""
-    runs = import_psana().psexp.tools.RunHelper.run_by_id.values()
-    return next((run for run in runs if run._run_ctx is event.run()), None)
+    """From 2025-10, an event knows its run only by name. None if that run cannot be found."""
+    if hasattr(named := event.run(), "Detector"):
+        return named
+    with suppress(AttributeError):
+        runs = import_psana().psexp.tools.RunHelper.run_by_id.values()
+        return next(
+            (run for run in runs if (run.runnum, run.timestamp) == (named.runnum, named.timestamp)), None
+        )
+    return None
 
 
 def serial_data_source(psana: Any, **options: Any) -> Any:
@@ -96,51 +119,67 @@ class ServerGone(Exception):
 
 
 def end_with_server(data_source: Any) -> None:
-    """psana's reading thread would wait for another server, and hold Python's lock meanwhile."""
-    manager = data_source.dm
+    """psana would wait for another server, and hold Python's lock meanwhile. Without these names it does."""
+    manager: Any = getattr(data_source, "dm", None)
+    looping, reconnect = threading.current_thread(), getattr(manager, "_connect_shmem_cli", None)
 
     class Last:
         def service(self) -> None:
             raise ServerGone
 
-    def give_up(_: str) -> None:
-        with manager._shmem_cond:
-            manager._transitions.append(Last())
-            manager._shmem_cond.notify_all()
+    def give_up(tag: str) -> Any:
+        if threading.current_thread() is looping:  # psana reads in a thread of its own from 2025-07
+            raise ServerGone
+        if reconnect and not hasattr(manager, "_transitions"):
+            return reconnect(tag)
+        manager._transitions.append(Last())
+        waiting = getattr(manager, "_shmem_cond", threading.Condition())  # before 2026-07, the loop polls
+        with waiting:
+            waiting.notify_all()
         raise SystemExit  # ends that thread alone, quietly
 
-    manager._connect_shmem_cli = give_up
+    if reconnect:
+        manager._connect_shmem_cli = give_up
 
 
 def steps_so_far(run: Any) -> list[list[Any]]:
-    """Each stream's BeginStep datagrams. `run.Detector` gives a scan variable only for an event of ours."""
-    return [stream.dgrams[1:] for stream in run.esm.stores["scan"].env_managers]  # the first is BeginRun
+    """Each stream's BeginStep datagrams, or none. `run.Detector` gives a scan variable only for an event."""
+    with suppress(AttributeError):
+        return [stream.dgrams[1:] for stream in run.esm.stores["scan"].env_managers]  # the first is BeginRun
+    return []
 
 
-def psana1_calibration_folder(psana: Any) -> Path:
+def psana1_calibration_folder(psana: Any) -> Path | None:
     """`DataSource.env()` is public, but a producer does not hand us its DataSource."""
-    return Path(psana.det_interface._getEnv().calibDir())
+    with suppress(AttributeError):
+        return Path(psana.det_interface._getEnv().calibDir())
+    return None
 
 
 def read_in_place(psana: Any, events: Iterator[Any], damaged: Callable[[str, int], object]) -> Iterator[Any]:
     """psana copies each frame once more after reading it, which is a seventh of all that a shot costs.
 
     On a zeroed datagram it aborts, or goes on without a word. So `damaged` is told its file and byte.
+    Without these names, psana reads in its own way.
     """
-    manager = psana.psexp.event_manager.EventManager
-    read_with_retries = manager._read
+    manager: Any = getattr(psana.psexp.event_manager, "EventManager", None)
+    if (read_with_retries := getattr(manager, "_read", None)) is None:
+        yield from events
+        return
 
     def read(self: Any, descriptor: int, size: int, offset: int) -> Any:
         chunk = np.empty(size, np.uint8)
         if os.preadv(descriptor, [chunk.data], offset) != size:
             return read_with_retries(self, descriptor, size, offset)
         if (sound := sound_bytes(chunk.data)) < size:
-            _empty_the_damaged(self, list(self.dm.fds).index(descriptor), chunk.data)
-            damaged(self.dm.fds_map[descriptor], int(offset) + sound)
+            damaged(str(Path(f"/proc/self/fd/{descriptor}").readlink()), int(offset) + sound)
+            with suppress(AttributeError):
+                _empty_the_damaged(self, list(self.dm.fds).index(descriptor), chunk.data)
         return chunk.data
 
+    ours = temporary_attribute(manager, "_read", read)
     while True:
-        with temporary_attribute(manager, "_read", read):  # never while the caller has control
+        with ours:  # never while the caller has control
             event = next(events, None)
         if event is None:
             return
@@ -163,11 +202,14 @@ def _empty_the_damaged(manager: Any, stream: int, chunk: memoryview) -> None:
 
 
 @contextmanager
-def closing_receives(comms: Any) -> Iterator[None]:
+def closing_receives(run: Any) -> Iterator[None]:
     """psana's engine waits for a stop signal that never comes, and MPI reports the open receive at exit."""
     from mpi4py import MPI
 
-    requests = []
+    requests, comms = [], getattr(run, "comms", None)
+    if comms is None or not hasattr(comms, "comm"):
+        yield
+        return
 
     class Remembering(MPI.Intracomm):
         def Irecv(self, *arguments: Any, **options: Any) -> MPI.Request:

@@ -7,7 +7,7 @@ from math import isfinite
 
 from ..core.errors import InputError
 from ..core.head import HEAD, head_from
-from .calibration import CALIBRATION_NAMES, REGION_NAMES
+from .calibration import BEAM_FIELDS, CALIBRATION_NAMES, REGION_NAMES
 from .source import Request
 
 DETECTOR_NAMES = {
@@ -15,9 +15,17 @@ DETECTOR_NAMES = {
     "ebeam": ("ebeam", "ebeamh"),
     "gem": ("gasdet", "gmd", "xgmd"),
 }
-PHASE, TILT = "phase_deg", "tilt_deg"
+TILT = "tilt_deg"
+OR = " or "  # between names of which the first that has a value counts
 MOST_TILT_DEG = 20
-KEYS = (*DETECTOR_NAMES, *CALIBRATION_NAMES, *REGION_NAMES, PHASE, TILT, HEAD)
+KEYS = (*DETECTOR_NAMES, *CALIBRATION_NAMES, *REGION_NAMES, *BEAM_FIELDS, TILT, HEAD)
+BEAM_REMEDY = (
+    "give " + ", ".join(f"--use {name}=" for name in BEAM_FIELDS) + " each a number, a PV or a detector"
+)
+
+
+class NoCamera(InputError):
+    pass
 
 
 def wanted_detectors(request: Request) -> set[str]:
@@ -28,7 +36,8 @@ def wanted_detectors(request: Request) -> set[str]:
         for role in roles
         for name in ((request.use[role],) if role in request.use else DETECTOR_NAMES[role])
     }
-    return names | {"epics"} | (set() if request.frames_only else {"timing", "scan"})
+    given = {request.use[name].partition(".")[0] for name in BEAM_FIELDS if name in request.use}
+    return names | {"epics"} | (set() if request.frames_only else {"timing", "scan", *given})
 
 
 def choose_layout(
@@ -37,10 +46,10 @@ def choose_layout(
     request: Request,
     usual_names: Mapping[str, tuple[str, ...]],
 ) -> dict[str, str]:
-    """For each quantity that the run has: a detector's name, a PV's name, or the user's number."""
+    """For each quantity that the run has: a detector's name, PVs' names, or the user's number."""
     if unknown := sorted(request.use.keys() - set(KEYS)):
         raise InputError(f"--use {unknown[0]} does not apply to a psana run; these do: {', '.join(KEYS)}")
-    layout = {}
+    layout, optional = {}, {"gem", "ebeam"} if BEAM_FIELDS.keys() <= request.use.keys() else {"gem"}
     for role, names in usual_names.items():
         if request.frames_only and role != "camera":
             continue
@@ -48,25 +57,31 @@ def choose_layout(
         found = [name for name in wanted if name in detectors]
         if found:  # of several gas monitors, the first: it sits furthest upstream
             layout[role] = _only(role, found[:1] if role == "gem" else found)
-        elif role != "gem" or role in request.use:
-            raise InputError(
+        elif role not in optional or role in request.use:
+            raise (NoCamera if role == "camera" else InputError)(
                 f"the run has no {role} detector named {' or '.join(wanted)}; it has "
                 f"{', '.join(sorted(detectors)) or 'none'}. Name one with --use {role}=NAME"
+                + f", or {BEAM_REMEDY}"
+                * (role == "ebeam")
             )
     quantities = REGION_NAMES | ({} if request.frames_only else CALIBRATION_NAMES)
     for quantity, (aliases, addresses) in quantities.items():
+        addressed = _without_setpoints(addresses, pvs)
         if quantity in request.use:
             layout[quantity] = _override(quantity, request.use, pvs)
-        elif found := [name for name in aliases if name in pvs][:1] or _without_setpoints(addresses, pvs):
-            layout[quantity] = _only(quantity, found)
+        elif named := [name for name in aliases if name in pvs]:
+            layout[quantity] = OR.join(named + addressed * (len(addressed) == 1))
+        elif addressed:
+            layout[quantity] = _only(quantity, addressed)
         elif quantity in CALIBRATION_NAMES:
             raise InputError(
                 f"the run has no calibration PV for {quantity} "
                 f"(looked for {', '.join(aliases + addresses)}); "
                 f"give a PV or a number with --use {quantity}=..."
             )
-    if PHASE in request.use:
-        layout[PHASE] = _override(PHASE, request.use, ())
+    for quantity in () if request.frames_only else BEAM_FIELDS:
+        if quantity in request.use:
+            layout[quantity] = _override(quantity, request.use, pvs, detectors)
     if TILT in request.use:
         layout[TILT] = str(tilt_from(request.use[TILT]))
     if HEAD in request.use:
@@ -99,9 +114,13 @@ def _only(quantity: str, found: list[str]) -> str:
     return found[0]
 
 
-def _override(quantity: str, use: Mapping[str, str], pvs: Collection[str]) -> str:
-    if use[quantity] not in pvs and as_number(use[quantity]) is None:
+def _override(
+    quantity: str, use: Mapping[str, str], pvs: Collection[str], detectors: Collection[str] = ()
+) -> str:
+    text = use[quantity]
+    if text not in pvs and as_number(text) is None and text.partition(".")[0] not in detectors:
+        kinds = "a PV" + " or a detector" * bool(detectors)
         raise InputError(
-            f"--use {quantity} is {use[quantity]!r}, which is neither a number nor a PV that can give it"
+            f"--use {quantity} is {text!r}, which is neither a number nor {kinds} that can give it"
         )
-    return use[quantity]
+    return text

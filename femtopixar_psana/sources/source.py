@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,9 +15,12 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.head import HEAD, UNKNOWN
 from ..core.shot import Shot
+from ..core.status import Status
 from ..imaging.dark import Dark
 
 Wanted = Callable[[int, int], bool]  # asked with an event's serial and timestamp, before its frame is read
+LONGEST_GAP = 200_000  # events without a frame: 20 frames' worth, at 1 MHz and 100 Hz
+LONGEST_LIVE_GAP_SECONDS = 10
 RUN_BITS = 56  # from here up, serials of different runs differ even where their timestamps do not
 
 
@@ -28,6 +32,8 @@ class Ranks(Protocol):
 
     rank: int
     size: int
+
+    def owns(self, number: int) -> bool: ...
 
     def stripe(self, events: Iterable[Value], limit: int | None, dealt: bool) -> Iterator[Value]: ...
 
@@ -43,7 +49,8 @@ class Request:
     """`use` overrides detectors and calibration. With `frames_only`, beam data are not needed.
 
     With `sound_part`, a run that is cut short is read as far as it goes. With `live`, one that is still
-    being written is followed from its latest events on.
+    being written is followed from its latest events on. With `lagged`, an event without a frame may be given
+    another's, so it is read in full. A result will do only for one who can go `without_pixels`.
     """
 
     max_shots: int | None = None
@@ -51,6 +58,8 @@ class Request:
     use: Mapping[str, str] = field(default_factory=dict)
     sound_part: bool = False
     live: bool = False
+    lagged: bool = False
+    without_pixels: bool = False
 
 
 def plain_variable(value: Any) -> Any:
@@ -73,6 +82,7 @@ class Source(ABC):
     fault: str | None = None  # why it ends before the run does
     damage: str | None = None  # that this rank has met while reading
     later_fault: str | None = None  # damage that is known to lie beyond the events asked for
+    earlier: Mapping[str, Any] | None = None  # of a result: how it was made
     needs_dark = True
     simulated = False
     psana1 = False
@@ -100,12 +110,26 @@ class Source(ABC):
             return f"only {seen} of the {self.count} events of {self.name} could be read; it is damaged"
         return self.damage or self.fault
 
-    def all_shots(self) -> Iterator[Shot]:
-        """For a lone rank: `shots`, and then an error unless they were the whole run."""
-        seen = 0
-        for seen, shot in enumerate(self.shots(), 1):  # noqa: B007
+    def first_shots(self, frames: int) -> Iterator[Shot]:
+        """For a lone rank: `shots` until so many had a frame, or until the camera seems to be off."""
+        gap, since = 0, time.monotonic()
+        for shot in self.shots():
             yield shot
-        if problem := self.shortfall(seen):
+            if shot.status == Status.NO_FRAME:
+                gap += 1
+            else:
+                gap, since, frames = 0, time.monotonic(), frames - 1
+            waited = self.live and time.monotonic() - since > LONGEST_LIVE_GAP_SECONDS
+            if not frames or gap == LONGEST_GAP or waited:
+                return
+        self._read_to_end = True
+
+    def all_shots(self, frames: int | None = None) -> Iterator[Shot]:
+        """For a lone rank: `shots` or `first_shots`, and then an error if any of those could not be read."""
+        seen, self._read_to_end = 0, frames is None
+        for seen, shot in enumerate(self.first_shots(frames) if frames else self.shots(), 1):  # noqa: B007
+            yield shot
+        if problem := self.shortfall(seen) if self._read_to_end else self.damage:
             raise InputError(problem)
 
 
@@ -143,5 +167,5 @@ class Series(Source):
 
 
 def _marked(part: Source, mark: int, first_step: int, wanted: Wanted | None) -> Iterator[Shot]:
-    for shot in part.shots(wanted and (lambda serial, time: wanted(serial ^ mark, time))):
+    for shot in part.shots(wanted and (lambda serial, stamp: wanted(serial ^ mark, stamp))):
         yield replace(shot, serial=shot.serial ^ mark, step=first_step + shot.step)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from operator import attrgetter
 from statistics import mode
 
@@ -16,12 +15,11 @@ from torch import Tensor
 from ...core.shot import Shot
 from ...core.status import Rejected, Status
 from ...core.tensors import upload
-from ...imaging.bunch import Bunch, find_bunch
 from ...imaging.dark import Dark
-from ...imaging.islands import count_islands
 from ...imaging.moments import SliceBatch
-from ...imaging.slices import Slices, slice_bunch, slice_islands
-from ...imaging.square import Square, cut_square
+from ...imaging.sliced_shot import SlicedShot, slice_shot
+from ...imaging.slices import Slices
+from ...imaging.square import Square
 
 CHUNK_SHOTS = 256
 DELAY_FS, SCREEN_MEV, BEAM_MEV = range(3)
@@ -37,7 +35,7 @@ class Reduced:
     order: tuple[int, int]  # timestamp and serial
     square: Square | None = None
     islands: tuple[Slices, ...] = ()
-    digest: bytes = b""  # of a training shot's pixels, which tells copies of one frame
+    frame_checksum: int = -1
 
 
 @dataclass
@@ -56,15 +54,13 @@ class Sample:
         return mode([len(shot.islands) or 1 for shot in self.shots] or [1])
 
 
-def reduce_bunch(bunch: Bunch, square: bool, bunches: int = 1) -> Reduced:
-    shot = bunch.shot
+def reduced(shot: SlicedShot) -> Reduced:
+    """Raises `Rejected` unless it is usable."""
+    if shot.status or shot.slices is None:
+        raise Rejected(shot.status)
+    order = shot.timestamp, shot.serial
     return Reduced(
-        slice_bunch(bunch),
-        shot.gem_uj,
-        shot.beam_energy_mev,
-        (shot.timestamp, shot.serial),
-        cut_square(bunch) if square else None,
-        tuple(slice_islands(bunch, bunches)) if bunches > 1 else (),
+        shot.slices, shot.gem_uj, shot.beam_energy_mev, order, shot.square, shot.islands, shot.checksum
     )
 
 
@@ -74,11 +70,11 @@ def collect(
     """Without a number of `bunches`, each shot has as many as stand apart on its frame."""
     sample = Sample()
     for shot in shots:
+        if shot.status == Status.NO_FRAME:  # far quicker, and nearly every event at LCLS-II
+            sample.left_out[shot.status.label] += 1
+            continue
         try:
-            bunch = find_bunch(shot, dark)
-            digest = hashlib.sha256(bunch.signal.counts.tobytes()).digest()
-            reduced = reduce_bunch(bunch, squares, bunches or count_islands(bunch.signal))
-            sample.shots.append(replace(reduced, digest=digest))
+            sample.shots.append(reduced(slice_shot(shot, dark, squares, bunches)))
         except Rejected as rejected:
             sample.left_out[rejected.status.label] += 1
     return sample
@@ -96,7 +92,7 @@ def merge(samples: Iterable[Sample]) -> Sample:
 
 def without_copies(sample: Sample) -> Sample:
     """A frame that comes again is of the shot on which it came first, and not of the readings beside it."""
-    first = {shot.digest: row for row, shot in reversed(list(enumerate(sample.shots)))}
+    first = {shot.frame_checksum: row for row, shot in reversed(list(enumerate(sample.shots)))}
     fresh = sample.taken(sorted(first.values()))
     fresh.left_out += Counter({Status.REPEATED_FRAME.label: len(sample.shots) - len(first)})
     return fresh

@@ -12,7 +12,8 @@ from ...files.by_run import file_for_runs
 from ...files.dark import load_dark
 from ...imaging.dark import Dark
 from ..compat import psana1_calibration_folder
-from ..events import BEAM_ENERGY_FIELD, BEAM_FIELDS, Daq, Reader
+from ..events import BEAM_ENERGY_FIELD, Daq, Reader
+from ..layout import NoCamera
 from ..source import plain_variable
 
 CAMERA = "XrayTransportDiagnostic.0:Opal1000.0"
@@ -55,12 +56,14 @@ class Psana1Daq(Daq):
         try:
             return self._psana.Detector(name).raw
         except KeyError as error:  # it has an alias, but is not in the data
-            raise InputError(
+            raise NoCamera(
                 f"the run holds no data of the camera {name} ({error}); is it in the recorder's stream?"
             ) from error
 
-    def beam(self, name: str) -> list[Reader]:
-        return self._fields(name, BEAM_FIELDS)
+    def number(self, name: str, field: str) -> Reader:
+        if not field:
+            raise InputError(f"psana1's {name} holds several values; name one, as in {BEAM}.ebeamXTCAVAmpl")
+        return self._fields(name, (field,))[0]
 
     def beam_energy(self, name: str) -> Reader:
         return self._fields(name, (BEAM_ENERGY_FIELD,))[0]
@@ -79,7 +82,7 @@ class Psana1Daq(Daq):
             else (event_id.time()[0] << 32 | event_id.time()[1], event_id.fiducials())
         )
 
-    def step(self, event: Any) -> int:
+    def step(self, timestamp: int) -> int:
         return self.current_step
 
     def scan_variables(self) -> dict[str, Any]:
@@ -92,13 +95,20 @@ class Psana1Daq(Daq):
         return {pv.name(): plain_variable(pv.value()) for pv in pvs}
 
     def facility_dark(self, camera: str, runs: Sequence[int]) -> Dark | None:
-        folder = psana1_calibration_folder(self._psana) / PEDESTALS
-        return load_dark(file_for_runs(folder, runs, "dark")) if runs and any(folder.glob("*.data")) else None
+        root = psana1_calibration_folder(self._psana)
+        if not (runs and root and any((root / PEDESTALS).glob("*.data"))):
+            return None
+        return load_dark(file_for_runs(root / PEDESTALS, runs, "dark"))
 
     def _fields(self, name: str, fields: tuple[str, ...]) -> list[Reader]:
         detector = self._psana.Detector(name)
 
         def reader(field: str) -> Reader:
-            return lambda event: None if (data := detector.get(event)) is None else getattr(data, field)()
+            def read(event: Any) -> Any:
+                if (data := detector.get(event)) is not None and not hasattr(data, field):
+                    raise InputError(f"the detector {name} lacks the field {field}; name another with --use")
+                return None if data is None else getattr(data, field)()
+
+            return read
 
         return [reader(field) for field in fields]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +34,8 @@ class Psana1Source(Source):
         if isinstance(address, RunAddress):
             self.runs, runs = address.runs, ",".join(map(str, address.runs))
             self.files, self.fault = world.from_root(lambda: _survey(address, request))
-            indexed = any(path.name.endswith(".smd.xtc") for path in self.files)
+            # With `smd`, psana1 would pass over a file that has no index, without a word.
+            indexed = 2 * sum(path.name.endswith(".smd.xtc") for path in self.files) == len(self.files)
             words = f"exp={address.experiment}:run={runs}:dir={address.folder}" + ":smd" * indexed
         elif isinstance(address, Path):
             self.files, words = [address], str(address)
@@ -87,26 +87,28 @@ def _run_files(address: RunAddress, run: int) -> list[Path]:
 
 
 def _survey(address: RunAddress, request: Request) -> tuple[list[Path], str | None]:
-    """The files, and what is wrong with them: each index must be whole, and end as its data file does."""
+    """The files, and what is wrong with them: each index must be whole, and end as its data file does.
+
+    A data file without an index must be whole itself.
+    """
     files, faults = [], []
     for run in address.runs:
         if not _run_files(address, run) or any(address.folder.glob(f"*-r{run:04d}-s*.inprogress")):
             raise InputError(
                 f"run {run} of {address.experiment} is not in {address.folder}, or not yet whole"
             )
+        for index in sorted((address.folder / "smalldata").glob(f"*-r{run:04d}-s*-c*.smd.xtc")):
+            if not (data := address.folder / index.name.replace(".smd.", ".")).exists():
+                faults.append(f"{data} is missing, though it has an index")
         for data in _run_files(address, run):
             index = address.folder / "smalldata" / f"{data.stem}.smd.xtc"
-            files.append(data)
-            with suppress(FileNotFoundError):
-                headers = list(walk(index, XTC1))
-                files.append(index)
-                last_chunk = data == max(
-                    address.folder.glob(glob.escape(data.name.rsplit("-c", 1)[0]) + "-c*.xtc")
-                )
-                if not headers or sum(header.size for header in headers) != index.stat().st_size:
-                    faults.append(f"{index} is cut short after datagram {len(headers)}")
-                elif last_chunk and not ends_with(data, headers[-1].timestamp):
-                    faults.append(f"{data} does not end as its index does; one of them is cut short")
+            files += [data, index] if index.exists() else [data]
+            headers = list(walk(files[-1], XTC1))
+            chunks = address.folder.glob(glob.escape(data.name.rsplit("-c", 1)[0]) + "-c*.xtc")
+            if not headers or sum(header.size for header in headers) != files[-1].stat().st_size:
+                faults.append(f"{files[-1]} is cut short after datagram {len(headers)}")
+            elif index.exists() and data == max(chunks) and not ends_with(data, headers[-1].timestamp):
+                faults.append(f"{data} does not end as its index does; one of them is cut short")
     fault = "; ".join(faults) or None
     if fault and not request.sound_part:
         raise InputError(f"{fault}; restore the file")

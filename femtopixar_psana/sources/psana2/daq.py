@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from bisect import bisect_right
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,8 +13,8 @@ from ...core.errors import InputError
 from ...files.xtcav_dark import xtcav_dark
 from ...imaging.dark import Dark
 from ..address import DATA_ROOT
-from ..compat import last_epics_update, numpy_1_types, steps_begun
-from ..events import BEAM_ENERGY_FIELD, BEAM_FIELDS, Daq, Reader
+from ..compat import numpy_1_types, update_times
+from ..events import BEAM_ENERGY_FIELD, Daq, Reader
 from ..layout import DETECTOR_NAMES
 
 # SLAC averages the two gas detectors ahead of the attenuator.
@@ -21,18 +22,19 @@ GEM_FIELDS = (("f11ENRC", "f12ENRC"), ("energy",), ("milliJoulesPerPulse",))
 
 
 class Psana2Daq(Daq):
+    """`step_starts` are the timestamps at which the steps begin, if they are known beforehand."""
+
     usual_names = DETECTOR_NAMES
 
-    def __init__(self, run: Any) -> None:
+    def __init__(self, run: Any, step_starts: Sequence[int] = ()) -> None:
         self._run, self.detectors = run, run.detnames
         self.pvs = {name for names in run.epicsinfo for name in names if name}
-        self._update: int | None = None
+        self._epics_times, self._update = update_times(run, "epics"), -1
+        scan_times = update_times(run, "scan")  # each stream's begins with the run's own start
+        self._starts = [0, *step_starts] if step_starts else scan_times[0] if scan_times else None
 
     def camera(self, name: str) -> Reader:
         return self._fields(name, (("raw",), ("value",)))[0]
-
-    def beam(self, name: str) -> list[Reader]:
-        return self._fields(name, (BEAM_FIELDS,))
 
     def beam_energy(self, name: str) -> Reader:
         return getattr(self._run.Detector(name).raw, BEAM_ENERGY_FIELD, lambda _: None)
@@ -40,25 +42,33 @@ class Psana2Daq(Daq):
     def gas_monitor(self, name: str) -> list[Reader]:
         return self._fields(name, GEM_FIELDS)
 
+    def number(self, name: str, field: str) -> Reader:
+        return self._fields(name, ((field or "value",),))[0]
+
     def pv(self, name: str) -> Reader:
         detector = self._run.Detector(name)
 
         def read(event: Any) -> Any:
             # Asked for the event's own time, psana gives the next update if it has one.
-            update = last_epics_update(self._run, event.timestamp)
+            update = self._last_update(event)
             return detector([SimpleNamespace(timestamp=update)])[0] if update else None
 
-        return read
+        return detector if self._epics_times is None else read
 
     def identity(self, event: Any) -> tuple[int, int]:
         return int(event.timestamp), -1
 
-    def step(self, event: Any) -> int:
-        return max(steps_begun(self._run, event.timestamp) - 1, 0)
+    def step(self, timestamp: int) -> int:
+        return -1 if self._starts is None else max(bisect_right(self._starts, timestamp, 1) - 2, 0)
 
     def pvs_may_have_changed(self, event: Any) -> bool:
-        before, self._update = self._update, last_epics_update(self._run, event.timestamp)
-        return before != self._update
+        before, self._update = self._update, self._last_update(event)
+        return self._epics_times is None or before != self._update
+
+    def _last_update(self, event: Any) -> int:
+        """Its timestamp, or 0."""
+        places = ((times, bisect_right(times, event.timestamp)) for times in self._epics_times or ())
+        return max((times[place - 1] for times, place in places if place), default=0)
 
     def facility_dark(self, camera: str, runs: Sequence[int]) -> Dark | None:
         """The calibration database is asked only at SLAC, or where LCLS_CALIB_HTTP names one."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ...core.errors import InputError
 from ...core.shot import Shot
@@ -22,7 +24,7 @@ from ..compat import (
     end_with_server,
     forget_detectors,
     import_psana,
-    local_streams,
+    offline,
     read_in_place,
     serial_data_source,
     steps_so_far,
@@ -37,7 +39,8 @@ from .scan import stored_variables, variables_by_step
 LIVE_PAUSE_SECONDS = 86_400  # psana would give up on a paused run after a minute
 INDEX_CHUNK_BYTES = 4 << 20
 ENGINE_FROM_RANKS = 4  # psana's engine keeps two ranks for itself
-ENGINE_BATCH_EVENTS = 16  # with psana's 1000, one worker gets all of a short run
+ENGINE_BATCH_EVENTS = 16, 1000  # with psana's 1000, one worker gets all of a short run
+ENGINE_BATCHES = 200  # for each worker
 
 
 class Psana2Source(Source):
@@ -82,7 +85,7 @@ class Psana2Source(Source):
 
     def _indexed_shots(self) -> Iterator[Shot]:
         limit = self._request.max_shots if self.live else None
-        with closing_receives(self._run.comms) if self._engine else nullcontext():
+        with closing_receives(self._run) if self._engine else nullcontext():
             yield from map(
                 self._reader,
                 islice(read_in_place(self._psana, iter(self._run.events()), self._damaged), limit),
@@ -99,14 +102,10 @@ class Psana2Source(Source):
                 yield self._reader(event)
 
     def next_run(self) -> bool:
-        try:
-            run = (
-                next(self._runs, None)
-                if isinstance(self._address, SharedMemory) and not self.damage
-                else None
-            )
-        except ServerGone:
-            run = None
+        run = None
+        if isinstance(self._address, SharedMemory) and not self.damage:
+            with suppress(ServerGone), offline(self._psana, ()):
+                run = next(self._runs, None)
         if run is None:
             return False
         self._run = run
@@ -125,15 +124,16 @@ class Psana2Source(Source):
         return survey_file(self._address, self._request)
 
     def _open(self, wanted: Wanted | None) -> None:
-        address = self._address
+        with offline(self._psana, self._survey.streams):
+            self._connect_to(self._address, wanted)
+            self._run = next(self._runs, None)
+        self._reader = self._world.together(self._make_reader)
+
+    def _connect_to(self, address: RunAddress | SharedMemory | Path, wanted: Wanted | None) -> None:
         if isinstance(address, RunAddress):
-            with local_streams(self._psana, self._survey.streams):
-                self._connect(
-                    exp=address.experiment,
-                    run=address.runs[0],
-                    dir=str(address.folder),
-                    **self._sharing(wanted),
-                )
+            self._connect(
+                exp=address.experiment, run=address.runs[0], dir=str(address.folder), **self._sharing(wanted)
+            )
         elif isinstance(address, Path):
             self._connect(files=str(address))
         else:
@@ -142,8 +142,6 @@ class Psana2Source(Source):
             except AssertionError:
                 raise InputError(f"no shared-memory server answers to the tag {address.tag}") from None
             end_with_server(self._data_source)
-        self._run = next(self._runs, None)
-        self._reader = self._world.together(self._make_reader)
 
     def _connect(self, **options: Any) -> None:
         # With psana's own 256 MB, memory would grow with the index. A datagram must fit, though.
@@ -157,14 +155,14 @@ class Psana2Source(Source):
 
     def _sharing(self, wanted: Wanted | None) -> dict[str, Any]:
         """The options that pick this rank's events by the index, so that it reads no others."""
-        rank, size = (0, 1) if self._engine else (self._world.rank, self._world.size)
+        world = self._world.alone() if self._engine else self._world
         numbers, since = count(), self._survey.recent_from
 
         def chosen(index_run: Any) -> Iterator[Any]:
             # psana calls this anew for each piece of the index, so the counter lives outside.
             for event in index_run.events():
                 time = event.timestamp
-                if time >= since and (wanted is None or wanted(time, time)) and next(numbers) % size == rank:
+                if time >= since and (wanted is None or wanted(time, time)) and world.owns(next(numbers)):
                     yield event
 
         limited = self.fault or self._request.max_shots
@@ -173,14 +171,17 @@ class Psana2Source(Source):
             os.environ["PS_R_MAX_RETRIES"] = str(LIVE_PAUSE_SECONDS)
         if self._engine:
             os.environ["PS_SRV_NODES"] = "0"  # no rank is needed for psana's small-data writer
-            options["batch_size"] = ENGINE_BATCH_EVENTS
-        return options | ({"smd_callback": chosen} if wanted or since or size > 1 else {})
+            options["batch_size"] = int(
+                np.clip((self.count or 0) // (ENGINE_BATCHES * self.workers), *ENGINE_BATCH_EVENTS)
+            )
+        return options | ({"smd_callback": chosen} if wanted or since or world.size > 1 else {})
 
     def _make_reader(self) -> EventReader:
         if self._run is None:
             raise InputError(f"{self.name} holds no run")
         forget_detectors(self._psana)
-        return EventReader(Psana2Daq(self._run), self._request)
+        steps = max(self._survey.step_headers.values(), key=len, default=())
+        return EventReader(Psana2Daq(self._run, [step.timestamp for step in steps]), self._request)
 
     def _wanted_streams(self, indexes: list[Path]) -> list[Path]:
         """A run's other streams can hold far more bytes than ours."""
