@@ -21,6 +21,7 @@ from ..parallel.devices import choose_device, claim
 from ..parallel.loop import over_all_shots
 from ..parallel.world import World
 from ..sources.source import Source
+from ..views.self_tests import summary_line
 from .common import SIMULATED_NOTE
 
 
@@ -67,6 +68,7 @@ def describe_model(model: Model, path: Path, seconds: float) -> str:
         lines.append(
             "Too few shots to hold any out: the U-Net is untrained, and the noise floor is not measured."
         )
+    lines.append(summary_line(info["evidence"]))
     return "\n".join(lines + [SIMULATED_NOTE] * info["simulated"])
 
 

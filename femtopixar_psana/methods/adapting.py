@@ -16,6 +16,7 @@ from .common.sample import Sample, by_reason, moments_of, places_of, without_cop
 from .common.settings import TrainSettings
 from .common.twins import TwinModel, apart
 from .default import adaptation, calibration, candidates
+from .default.evidence import with_new_evidence
 from .default.model import FastModel
 from .default.whole_bunch.model import WholeBunchModel
 from .default.whole_bunch.training import CPU, adapt_whole_bunch
@@ -60,7 +61,7 @@ def adapt_model(model: Model, moments: Tensor, places: Tensor, gem_uj: Tensor) -
 def describe_adaptation(model: Model) -> dict[str, Any]:
     """What an adapted model has learned, as JSON can hold it."""
     info = model.info
-    about = {"learned": info["adapted"], "noise_floor_uj": info["noise_floor_uj"]}
+    about = {"learned": info["adapted"]} | {name: info[name] for name in ("noise_floor_uj", "evidence")}
     if not isinstance(model, FastModel):
         bunches = info.get("bunches", [info])
         return about | {name: [bunch[name] for bunch in bunches] for name in ("zero_level", "zero_error_uj")}
@@ -75,8 +76,10 @@ def _adapted(
     model: Model, moments: Tensor, places: Tensor, gem_uj: Tensor, settings: TrainSettings, progress: Progress
 ) -> Model:
     if isinstance(model, FastModel):
-        return adaptation.adapt(model, moments, gem_uj, settings, progress)
-    if isinstance(model, TwinModel):
-        return adapt_twins(model, moments, places, gem_uj)
-    assert isinstance(model, WholeBunchModel)
-    return adapt_whole_bunch(model, moments, places, gem_uj)
+        adapted: Model = adaptation.adapt(model, moments, gem_uj, settings, progress)
+    elif isinstance(model, TwinModel):
+        adapted = adapt_twins(model, moments, places, gem_uj)
+    else:
+        assert isinstance(model, WholeBunchModel)
+        adapted = adapt_whole_bunch(model, moments, places, gem_uj)
+    return with_new_evidence(adapted, model, moments, places)

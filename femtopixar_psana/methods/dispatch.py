@@ -21,6 +21,7 @@ from .common.settings import TrainSettings
 from .common.twins import apart, differ_in_energy, joined, with_bunches
 from .default.calibration import TooFewPulses
 from .default.choosing import Choice, choose_mode, mode_of
+from .default.evidence import with_evidence
 from .default.guess import without_lasing
 from .default.model import FastModel
 from .default.screening import mask_layout, pulse_scores
@@ -75,6 +76,7 @@ def train_model(
         elif off is None:
             assert lasing is not None
             model, choice = train_on_lasing(lasing, settings, job)
+            model = with_evidence(model, [], [])
         else:
             model, choice = _of_one_bunch(off, lasing, on_axis, start, job)
     if start and (start.mode != model.mode or bunches > 1):
@@ -97,6 +99,7 @@ def _of_one_bunch(
                 raise
             choice = choice.with_fewer_pulses()
         else:
+            model = with_evidence(model, [off.shots], [lasing.shots] if lasing else [])
             limit = {"resolution_limit_fs": model.template.resolution_limit_fs}
             return replace(model, info=model.info | limit), choice
 
@@ -171,9 +174,10 @@ def _of_twins(
     on = apart(with_bunches(lasing, bunches).shots, by_energy) if lasing else []
     if lasing and not on:
         raise InputError(f"no frame of the lasing run shows {bunches} bunches apart; use runs of one set-up")
-    parts = []
+    parts, quiet = [], []
     for number, bunch in enumerate(apart(off.shots, by_energy)):
         chosen = choose_lasing_off(Sample(bunch, off.left_out), None, own, pulse_scores)
+        quiet.append(chosen.shots)
         # The monitor sees all the bunches' light.
         lit = Sample([replace(shot, gem_uj=torch.nan) for shot in on[number]]) if on else None
         parts.append(
@@ -181,7 +185,7 @@ def _of_twins(
                 chosen, lit, own, None, replace(job, checkpoints=job.checkpoints.within(f"bunch{number}"))
             )
         )
-    model = with_shared_monitor(joined(parts, shots, by_energy), on)
+    model = with_evidence(with_shared_monitor(joined(parts, shots, by_energy), on), quiet, on)
     limit = {"resolution_limit_fs": min(part.template.resolution_limit_fs for part in parts)}
     choice = Choice(replace(settings, pulses=bunches, whole_bunch=True), f"{bunches} bunches, {why}.")
     return replace(model, info=model.info | limit), choice
