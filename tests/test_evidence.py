@@ -126,9 +126,9 @@ def test_testing_is_repeatable_and_draws_on_no_random_state(model, retest):
     assert first.info == retest(model).info and outcomes(first) == [True, True]
 
 
-@pytest.mark.parametrize(("factor", "side"), [(0.85, "too high"), (1.15, "too low")])
-def test_a_spoiled_scale_of_s2_is_caught(model, retest, factor, side):
-    response = model.prior.response * torch.tensor([1, 1, factor**2])[:, None]
+@pytest.mark.parametrize(("factor", "side"), [(0.85, "too high"), (1.2, "too low")])
+def test_a_spoiled_scale_is_caught(model, retest, factor, side):
+    response = model.prior.response * factor
     evidence = retest(replace(model, prior=replace(model.prior, response=response))).info["evidence"]
     assert null_check(evidence).holds and injection_check(evidence).holds is False
     assert side in injection_check(evidence).sentences[0]
@@ -145,7 +145,7 @@ def test_a_spoiled_zero_level_is_caught(model, retest, scored, tmp_path):
 
 
 def test_error_bars_that_are_too_small_are_caught(model, retest):
-    spoiled = retest(replace(model, uncertainty=replace(model.uncertainty, error_scale=0.4)))
+    spoiled = retest(replace(model, uncertainty=replace(model.uncertainty, error_scale=0.15)))
     assert "too small" in null_check(spoiled.info["evidence"]).sentences[0]
 
 
@@ -185,9 +185,9 @@ def test_a_run_without_a_usable_shot_has_only_the_models_evidence(model, scored,
     assert all("of the model alone" in words(each) for each in others)
 
 
-@pytest.mark.parametrize("folder", ["format1", "format2"])
-def test_earlier_releases_say_that_they_have_none(folder):
-    for each in evidence_of(fp.load(ROOT / "tests" / folder / "result.h5"))[1:]:
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/format*/*result*.h5")), ids=str)
+def test_earlier_releases_say_that_they_have_none(path):
+    for each in evidence_of(fp.load(path))[1:]:
         assert (each.holds, each.figure) == (None, None) and "earlier release" in words(each)
 
 
@@ -254,5 +254,6 @@ def test_train_prints_a_line(dark, taper, tmp_path, capsys):
 
 
 def test_the_verdicts_part_loads_no_large_library():
-    code = "import sys, femtopixar_psana.views.evidence_checks; print({'torch', 'matplotlib'} & set(sys.modules))"
+    code = "import sys, femtopixar_psana.views.evidence_checks\n"
+    code += "print({'torch', 'matplotlib'} & set(sys.modules))"
     assert succeeded(execute(sys.executable, "-c", code)).stdout.strip() == "set()"

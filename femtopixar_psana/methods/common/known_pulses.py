@@ -22,6 +22,7 @@ from .template import CURRENT, S2_EXPONENT, lasing_between
 FAINT_SHARE = 0.05  # of the peak current: it keeps the loss of an empty slice finite
 SHAPE_EXPONENT = 3  # a pulse lends its shape with odds of its strength to this power: weak ones are noisy
 PULSE_DIFFERENCE = 0.2  # the prior on one pulse's loss for a given spread, beside that of all
+SHAPE_ERROR = 0.015  # of a pulse's energy, as its loss is given the shape of its spread; from simulated beams
 CURVE_PRIOR = 0.03  # the ridge that keeps a whole bunch's curve straight where S1 says nothing
 JITTER_DEGREE = 3  # of the polynomial in time that a bunch's own jitter adds to its energy
 SCATTER_SHARE = 0.03  # of a whole bunch's length: the rms width over which its loss strays from the curve
@@ -73,6 +74,7 @@ def measured_by(worker: Worker, shots: Sequence[Reduced]) -> Measured:
     batches = []
     for found in map(worker, chunks(shots, worker.batch_shots)):
         measured, reference = found.moments()
+        measured = torch.cat([measured[:, :1].clamp(min=0), measured[:, 1:]], 1)  # rounding can go below zero
         _, s1_gw, s2 = lasing_between(measured, reference).unbind(1)
         batches.append(found.columns | {"current_ka": measured[:, CURRENT], "s1_gw": s1_gw, "s2": s2})
     return Measured(
@@ -106,10 +108,11 @@ def short_pulses(
     shapes /= step_fs * shapes.sum(2, keepdims=True)
     donors, current_ka = np.arange(count) * len(spread) // count, _lit(hosts.current_ka)
     energy_uj = curve_uj[donors].clip(min=0) * _lognormal(scatter, rng.normal(size=(count, pulses)))
+    of_shear = step_fs * shapes.mean(0) @ np.abs(hidden - 1)
     return KnownPulses(
         energy_uj[..., None] * shapes / current_ka[:, None],
         (spread[donors, :, None].clip(min=0) * shapes).sum(1) / current_ka**S2_EXPONENT,
-        np.hypot(np.sqrt(trust) * error, step_fs * shapes.mean(0) @ np.abs(hidden - 1)),
+        np.sqrt(trust * error**2 + of_shear**2 + SHAPE_ERROR**2),
     )
 
 
