@@ -4,6 +4,10 @@ import shutil
 from types import SimpleNamespace
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Unless told, Open MPI starts no more ranks than cores, and none as root.
+os.environ.update(
+    OMPI_MCA_rmaps_base_oversubscribe="1", OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1"
+)
 os.environ.pop("LCLS_CALIB_HTTP", None)  # tests talk to loopback alone
 
 import pytest

@@ -15,7 +15,9 @@ from femtopixar_psana.cli.parser import build_parser
 
 JOBS = ROOT / "mpi_jobs"
 # As Slurm does, it runs a copy of the script from elsewhere.
-SBATCH = 'echo "$2" >"$LOG"; cp "$3" "$LOG.script"; shift 3; SLURM_NTASKS=2 exec "$LOG.script" "$@"'
+SBATCH = """: >"$LOG"; while [[ $1 == --* ]]; do echo "$1" >>"$LOG"; shift; done
+cp "$1" "$LOG.script"; shift; SLURM_NTASKS=2 exec "$LOG.script" "$@"
+"""
 
 
 def tool(folder, name, body):
@@ -48,7 +50,7 @@ def test_each_script_asks_for_its_nodes_and_passes_arguments_whole(name, partiti
     tool(tmp_path / "tools", "sbatch", SBATCH)
     tool(tmp_path / "tools", "mpirun", 'printf "%s\\n" "$@"')
     words = ["a $(b); c*.h5", "-o", "my 'out'.h5", *["--model", "m m.h5"] * name.startswith("analyze")]
-    done = succeeded(execute("sbatch", "--account", "lcls:x", script, *words, env=with_tools(tmp_path)))
+    done = succeeded(execute("sbatch", "--account=lcls:x", script, *words, env=with_tools(tmp_path)))
     launched = done.stdout.splitlines()
     assert launched[:3] == ["-n", "2", "femtopixar"] and launched[-len(words) :] == words
     assert build_parser().parse_args(launched[3:]).device == ("cuda" if gpus else "cpu")
@@ -56,7 +58,8 @@ def test_each_script_asks_for_its_nodes_and_passes_arguments_whole(name, partiti
 
 @pytest.mark.psana
 @pytest.mark.mpi
-def test_the_arp_entry_analyses_posts_counters_and_writes_the_report(model, scored, rows, tmp_path):
+@pytest.mark.parametrize("counters", ["JID_UPDATE_COUNTERS", "ARP_UPDATE_COUNTERS"])
+def test_the_arp_entry_analyses_posts_counters_and_writes_the_report(counters, model, scored, rows, tmp_path):
     experiment, posts = tmp_path / "data root" / "tst" / "tst", []
     written(experiment / "xtc", recorded(scored[0][:30]), run=8)
     fp.save_model(model, tmp_path / "my models" / "1-end.h5")
@@ -68,14 +71,23 @@ def test_the_arp_entry_analyses_posts_counters_and_writes_the_report(model, scor
             EXPERIMENT="tst",
             RUN_NUM="08",
             SIT_PSDM_DATA=str(tmp_path / "data root"),
-            JID_UPDATE_COUNTERS=url,
+            **{counters: url},
         )
-        words = JOBS / "arp", tmp_path / "my venv", tmp_path / "my models", "--max-shots", 25
+        words = (
+            JOBS / "arp",
+            tmp_path / "my venv",
+            tmp_path / "my models",
+            "--qos",
+            "normal",
+            "--max-shots",
+            25,
+            "--reservation=lcls:onshift",
+        )
         succeeded(execute(*words, env=env))
         assert "Wrote" in succeeded(execute(*words, env=env | {"SLURM_RESTART_COUNT": "1"})).stdout
-    assert (tmp_path / "log").read_text() == "lcls:tst\n"
+    assert (tmp_path / "log").read_text() == "--account=lcls:tst\n--qos=normal\n--reservation=lcls:onshift\n"
     assert_same_rows(read_result(experiment / "hdf5/femtopixar/tst_Run0008.h5"), rows[:25])
-    assert "The model fits" in (experiment / "stats/summary/XTCAV/XTCAV_Run0008/report.html").read_text()
+    assert "exp=tst,run=0008" in (experiment / "stats/summary/XTCAV/XTCAV_Run0008/report.html").read_text()
     assert posts[0] == [{"key": "analysing", "value": "0 of 25 shots"}]
     assert posts[-1] == [
         {"key": "shots", "value": 25},
@@ -114,5 +126,10 @@ def test_the_venv_lies_over_psconda_and_keeps_its_numpy(tmp_path):
         str(venv / "constraints.txt"),
         str(ROOT),
     ]
+    assert (venv / "packages").readlink().parts == (
+        "lib",
+        "python{}.{}".format(*sys.version_info),
+        "site-packages",
+    )
     assert "numpy==" in (venv / "constraints.txt").read_text()
     assert execute("bash", "-c", 'source "$0"; echo $PSCONDA$ENTERED', venv / "enter").stdout == "11\n"

@@ -1,6 +1,7 @@
 """Users' own event loops, on real psana2."""
 
 import sys
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -66,6 +67,21 @@ def test_the_detector_fails_when_it_is_made(source, model_file, scored, tmp_path
         fp.FemtoPixarDetector(model_file, psana_run(bare, frames_only=True))
     with pytest.raises(fp.InputError, match="psana2's run"):
         fp.FemtoPixarDetector(model_file)
+
+
+def test_in_a_run_without_the_camera_the_detector_stands_aside(model_file, scored, tmp_path):
+    written(tmp_path, recorded(scored[0][:2]), [[daq.EBEAM, replace(daq.CAMERA, name="other"), EPICS]])
+    run = psana_run(f"exp=tst,run=7,dir={tmp_path}", use={"camera": "other"})
+    detector = fp.FemtoPixarDetector(model_file, run)
+    assert (detector.in_run(), detector.data(next(run.events())), detector.params_as_dict()) == (
+        False,
+        {},
+        {},
+    )
+    with pytest.raises(fp.InputError, match="there is no model"):
+        fp.FemtoPixarDetector(tmp_path / "none.h5", run)
+    with pytest.raises(fp.InputError, match="no camera"):
+        fp.EventAnalyzer(model_file, run)
 
 
 def test_batches_come_in_order_with_the_pvs_of_their_own_time(source, expected, model):
@@ -155,6 +171,7 @@ def test_the_examples_fill_psanas_own_small_data_under_mpirun(
                 5,
                 sys.executable,
                 script,
+                *[tmp_path] * (example == "producer"),
                 "tst",
                 7,
                 model_file,

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import struct
 import sys
 from dataclasses import replace
@@ -96,6 +97,26 @@ def test_a_damaged_run_is_no_success(model_file, scored, tmp_path):
     assert "has EBeam data" in refusal("analyze", source, *words, **STAND_IN)
     with pytest.raises(fp.InputError, match="need psana1"):
         fp.read_shots(source)
+
+
+def test_a_stream_without_an_index_keeps_its_events(model_file, scored, rows, tmp_path):
+    events = [event | {"stream": number % 2} for number, event in enumerate(events_of(scored[0][:10]))]
+    words = (
+        "analyze",
+        written(tmp_path, 1, events),
+        "--model",
+        model_file,
+        "--overwrite",
+        "-o",
+        tmp_path / "r.h5",
+    )
+    second = shutil.copy(tmp_path / "xtc/e99-r0001-s00-c00.xtc", tmp_path / "xtc/e99-r0001-s01-c00.xtc")
+    femtopixar(*words, "--use", "amplitude_mv=EBeam.ebeamXTCAVAmpl", **STAND_IN)
+    assert_same_rows(fp.load(tmp_path / "r.h5"), rows[:10])
+    os.truncate(second, 100)
+    assert "s01-c00.xtc is cut short" in refusal(*words, **STAND_IN)
+    second.rename(tmp_path / "xtc/smalldata/e99-r0001-s01-c00.smd.xtc")
+    assert "s01-c00.xtc is missing" in refusal(*words, **STAND_IN)
 
 
 def test_an_lcls1_producer_gets_the_same_numbers(model_file, scored, rows, tmp_path):

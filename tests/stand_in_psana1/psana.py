@@ -32,6 +32,15 @@ class DataSource:
         self._runs = [
             pickle.loads((folder / f"run{run}.pickle").read_bytes()) for run in values["run"].split(",")
         ]
+        for run, number in zip(self._runs, values["run"].split(",")):
+            if "smd" in values:  # it finds the streams by their indexes
+                indexed = {
+                    int(path.name.split("-")[2][1:])
+                    for path in folder.glob(f"smalldata/*-r{int(number):04d}-*")
+                }
+                run["events"] = [
+                    event for event in run["events"] if (event or {}).get("stream", 0) in indexed
+                ]
         _env = SimpleNamespace(
             run=self._runs[0], epics=dict(self._runs[0]["pvs"]), calibDir=lambda: str(folder.parent / "calib")
         )
