@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from argparse import Namespace
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from ..core.head import HEAD
 from ..core.shot import Shot
 from ..core.status import ADVICE, WITHOUT_BUNCH, Status
 from ..files.adaptations import FolderWorkspace
+from ..files.loading import load
 from ..files.model import load_model
 from ..files.output import Output, work_folder
 from ..files.parts import Part, earlier_parts, in_time_order, read_parts, write_part
@@ -32,11 +34,14 @@ from ..parallel.loop import over_shots
 from ..parallel.world import AgreedError, World
 from ..sources.layout import BEAM_REMEDY
 from ..sources.source import Source
+from ..views.verdict import judge
 from .common import (
     SIMULATED_NOTE,
     choose_dark,
     claimed_output,
     file_digest,
+    is_done,
+    job_mark,
     job_name,
     resolve_folders,
     source_from,
@@ -49,7 +54,20 @@ LISTED_SEGMENTS = 12
 OF_READING = "source", "working_folder", "dark_path", "dark_source", "dark_sha256"
 
 
+class Incomplete(AgreedError):
+    """The run was not read to its end. What could be read is at `path`."""
+
+    def __init__(self, fault: str, path: Path) -> None:
+        super().__init__(f"{fault}. The events that could be read are in {path}")
+        self.path = path
+
+
 def run(options: Namespace, world: World) -> None:
+    analyze(options, world)
+
+
+def analyze(options: Namespace, world: World, as_step: bool = False) -> None:
+    """`as_step` of `process`, it keeps a result that the same job has made, and leaves out the verdict."""
     device = world.together(lambda: choose_device(options.device, world.node_rank))
     source = source_from(options.source, options, world, sound_part=True, without_pixels=True)
     if options.dark and source.earlier:
@@ -61,6 +79,12 @@ def run(options: Namespace, world: World) -> None:
         world.on_root(lambda: _provenance(options, source, model, dark if source.needs_dark else None)) or {}
     )
     job = world.on_root(lambda: job_name(options, [source], dark, about["model_sha256"]))
+    is_kept = partial(is_done, job=job, about=lambda path: load(path).about)
+    if as_step and world.from_root(lambda: is_kept(options.output)):
+        return
+    about |= job_mark(job if as_step else None)
+    if as_step and source.fault and world.from_root(lambda: is_kept(_incomplete(options.output))):
+        raise Incomplete(source.fault, _incomplete(options.output))
     # A stream's ranks each keep a running test. Any other source is judged once it has been read.
     dtype = rows_dtype(model) if source.live else record_dtype(model)
     counters, earlier = Counters(options.counters), []
@@ -113,11 +137,13 @@ def run(options: Namespace, world: World) -> None:
             total = sum(tally.statuses.values())
             rate = (total - len(done)) / (time.perf_counter() - began)
             print(_summary(tally, whole, path, rate, source.simulated, model.info))
+            if not as_step:
+                print(judge(load(path)).plain())
             counters.post({"shots": total, "shots kept": tally.statuses[Status.OK]})
-            if fault:
-                raise InputError(f"{fault}. The {total} events that could be read are in {path}")
 
         world.led(finish, counters)
+    if fault:
+        raise Incomplete(fault, _incomplete(options.output))
 
 
 def _incomplete(path: Path) -> Path:

@@ -67,7 +67,6 @@ def add_pulses(parser: ArgumentParser, default: str) -> None:
 
 
 def add_training(parser: ArgumentParser) -> None:
-    add_dark(parser, "default: the run's xtcavDark")
     add_pulses(parser, f"default: as --lasing shows, or else {USUAL_PULSES}")
     parser.add_argument(
         "--bunches", type=int, metavar="N", help="bunches per shot (default: as the frames show)"

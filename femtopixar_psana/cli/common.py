@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 from argparse import Namespace
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from ..imaging.dark import Dark
 from ..parallel.world import World
 from ..sources.opening import open_source
 from ..sources.source import Request, Source
-from .console import show_progress
+from .console import note, show_progress
 
 SIMULATED_NOTE = "These data are simulated."
 
@@ -70,6 +70,20 @@ def job_name(options: Namespace, sources: Sequence[Source], dark: Dark | None, *
     ]
     reading = options.max_shots, sorted(dict(options.use).items()), dark and (dark.sha256, dark.origin_px)
     return json.dumps([options.command, __version__, files, reading, *more])
+
+
+def job_mark(job: str | None) -> dict[str, str]:
+    """For an output to hold, so that `is_done` knows it."""
+    return {"job_sha256": hashlib.sha256(job.encode()).hexdigest()} if job else {}
+
+
+def is_done(path: Path, job: str | None, about: Callable[[Path], Mapping[str, Any]]) -> bool:
+    """Whether this very job has made the file. If so, it says that."""
+    with suppress(InputError):
+        if job and job_mark(job).items() <= about(path).items():
+            note(f"Keeping {path}, which an earlier job has made of the same inputs.")
+            return True
+    return False
 
 
 @contextmanager

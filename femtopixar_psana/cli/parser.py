@@ -12,6 +12,8 @@ from ..sources.address import FORMS
 from . import arguments as add
 from .arguments import natural, path, positive, rate
 
+XTCAV_DARK = "default: the run's xtcavDark"
+
 
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(
@@ -19,12 +21,45 @@ def build_parser() -> ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for define in (_check, _dark, _train, _retarget, _analyze, _show, _report, _monitor, _compare, _simulate):
+    for define in (
+        _process,
+        _check,
+        _dark,
+        _train,
+        _retarget,
+        _analyze,
+        _show,
+        _report,
+        _monitor,
+        _compare,
+        _simulate,
+    ):
         summary = define.__doc__
         define(
             commands.add_parser(define.__name__[1:], help=summary, description=summary, allow_abbrev=False)
         )
     return parser
+
+
+def _process(parser: ArgumentParser) -> None:
+    """from runs to an answer: check, dark, train, analyze and report; runs under mpirun, and resumes"""
+    add.add_reading(parser, forms=f"the run to analyse: {FORMS}")
+    parser.add_argument("-o", "--output", type=path, required=True, metavar="FOLDER")
+    parser.add_argument("--overwrite", action="store_true", help="replace files that other inputs have made")
+    parser.add_argument(
+        "--off",
+        action="append",
+        default=[],
+        metavar="SOURCE",
+        help="a lasing-off run; best, and may be repeated",
+    )
+    parser.add_argument(
+        "--dark",
+        metavar="SOURCE|DARK",
+        help=f"a run without beam, a dark, {add.BY_RUN}; default: the run's xtcavDark",
+    )
+    add.add_training(parser)
+    add.add_counters(parser)
 
 
 def _check(parser: ArgumentParser) -> None:
@@ -51,6 +86,7 @@ def _train(parser: ArgumentParser) -> None:
     parser.add_argument("--start", type=path, metavar="MODEL", help="an earlier model to start from")
     parser.add_argument("--method", choices=METHODS, help=f"default {METHODS[0]}")
     parser.add_argument("--preset", choices=PRESETS, help=f"the U-Net and its search (default {PRESETS[0]})")
+    add.add_dark(parser, XTCAV_DARK)
     add.add_training(parser)
     parser.add_argument(
         "--equation", choices=EQUATIONS, help="classical method: mean energy (default) or spread"
@@ -152,6 +188,7 @@ def _compare(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--mask-method", choices=KINDS, default=KINDS[0], help="for that study (default %(default)s)"
     )
+    add.add_dark(parser, XTCAV_DARK)
     add.add_training(parser)
 
 

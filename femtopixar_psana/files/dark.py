@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 
 from ..imaging.dark import Dark
-from .hdf5 import KIND, creating, reading
+from .hdf5 import creating, reading
 from .output import Output
-from .xtcav_dark import xtcav_dark
+from .xtcav_dark import is_xtcav_dark, xtcav_dark
 
 
 def save_dark(dark: Dark, path: str | os.PathLike[str], overwrite: bool = False) -> None:
@@ -18,10 +18,9 @@ def save_dark(dark: Dark, path: str | os.PathLike[str], overwrite: bool = False)
 
 def load_dark(path: str | os.PathLike[str]) -> Dark:
     """One of ours, or one from psana's `xtcavDark`."""
-    if Path(path).is_file():
+    if is_xtcav_dark(Path(path)):
         with reading(Path(path), None) as file:
-            if KIND not in file.attrs and "ROI" in file:
-                return xtcav_dark(file, str(path))
+            return xtcav_dark(file, str(path))
     with reading(Path(path), "dark") as file:
         about = file.attrs
         origin_px = tuple(about["origin_px"].tolist()) if "origin_px" in about else None

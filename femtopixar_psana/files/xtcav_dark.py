@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from ..core.errors import InputError
 from ..imaging.dark import Dark
+from .hdf5 import KIND, reading
+
+
+def is_xtcav_dark(path: Path) -> bool:
+    if not (path.is_file() and h5py.is_hdf5(path)):
+        return False
+    with reading(path, None) as file:
+        return KIND not in file.attrs and "ROI" in file
 
 
 def xtcav_dark(constants: Mapping[str, Any], origin: str) -> Dark:

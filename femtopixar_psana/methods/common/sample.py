@@ -65,11 +65,20 @@ def reduced(shot: SlicedShot) -> Reduced:
 
 
 def collect(
-    shots: Iterable[Shot], dark: Dark | None, squares: bool = False, bunches: int | None = None
+    shots: Iterable[Shot],
+    dark: Dark | None,
+    squares: bool = False,
+    bunches: int | None = None,
+    most: int | None = None,
 ) -> Sample:
-    """Without a number of `bunches`, each shot has as many as stand apart on its frame."""
+    """Without a number of `bunches`, each shot has as many as stand apart on its frame.
+
+    It stops at the `most` usable shots.
+    """
     sample = Sample()
     for shot in shots:
+        if len(sample.shots) == most:
+            break
         if shot.status == Status.NO_FRAME:  # far quicker, and nearly every event at LCLS-II
             sample.left_out[shot.status.label] += 1
             continue

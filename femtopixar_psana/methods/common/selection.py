@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.errors import InputError
+from ...core.errors import InputError, TooFewLasingOff
 from ...core.sampling import subsample
 from ...core.status import ADVICE, Status
 from ...imaging.slices import choose_time_axis
@@ -100,7 +100,7 @@ def _require(count: int, left_out: Counter[str], settings: TrainSettings) -> Non
             remedy = "copies of one frame are one shot, so take more frames"
         elif left_out[Status.DARK_MISMATCH.label] > count:
             remedy = ADVICE[Status.DARK_MISMATCH]
-        raise InputError(
+        raise TooFewLasingOff(
             f"{count} usable lasing-off shots, and {settings.min_shots} are needed "
             f"(left out: {by_reason(left_out)}); {remedy}"
         )

@@ -11,7 +11,7 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
-from ...core.errors import InputError
+from ...core.errors import NoLasing
 from ...core.progress import Progress, silent
 from ...core.sampling import subsample
 from ...core.tensors import select
@@ -34,7 +34,7 @@ SHOTS_FOR_A_GUESS = 400
 FEWEST_READINGS = 150
 
 
-class TooFewPulses(InputError):
+class TooFewPulses(NoLasing):
     """The lasing run does not show as many as are asked for."""
 
 
