@@ -9,8 +9,6 @@ from .core.status import Rejected as Rejected
 from .core.status import Status as Status
 from .files.dark import load_dark as load_dark
 from .files.dark import save_dark as save_dark
-from .files.loading import Result as Result
-from .files.loading import load as load
 from .files.model import load_model as load_model
 from .files.model import save_model as save_model
 from .imaging.dark import Dark as Dark
@@ -24,5 +22,7 @@ from .plugin.lasing_on import LasingOnCharacterization as LasingOnCharacterizati
 from .simulation.beam import Beamline as Beamline
 from .simulation.beam import simulate as simulate
 from .simulation.beam import simulate_dark as simulate_dark
+from .views.notebook.result import Result as Result
+from .views.notebook.result import load as load
 
 __version__: str

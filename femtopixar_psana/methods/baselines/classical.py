@@ -39,7 +39,7 @@ MASK_SIGMAS = 6.0
 CPU = torch.device("cpu")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ClassicalModel(PlainModel):
     """`groups` is the mean moments of each group, (groups, 3, slices). `s2_scale` is the scale of S2."""
 

@@ -32,7 +32,7 @@ LIT_SHARE = 0.2  # of the peak current; fainter slices have no steady centroid
 LEAST_PIVOT = 1e-4  # of the first; below that, the slices do not determine a degree's coefficient
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class PolynomialModel(PlainModel):
     method = "polynomial"
 

@@ -5,15 +5,22 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ...core.formatting import format_values
+from ...core.head import HEAD, UNKNOWN
 from ...imaging.dark import Dark
+from .mean_bunch import model_dataset, plot_model
 from .sample import Reduced
 from .template import Template
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from xarray import Dataset
 
 PULSES, WHOLE_BUNCH, TWINS = "pulses", "whole bunch", "twin bunches"
 
@@ -55,7 +62,7 @@ class AdaptiveWorker(Worker, Protocol):
         """From the `slice_moments` and `places` of earlier findings."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model(ABC):
     """All that `analyze` needs to know about one set-up.
 
@@ -122,3 +129,32 @@ class Model(ABC):
     def cpu_seconds_per_shot(self) -> float | None:
         """Measured on the spot, by a method that is slow enough to warn of."""
         return None
+
+    @property
+    def head(self) -> str:
+        """The end of `time_fs` that arrived first in the runs that it was trained on."""
+        return self.info.get("read_from", {}).get(HEAD, UNKNOWN)
+
+    @property
+    def simulated(self) -> bool:
+        return bool(self.info.get("simulated"))
+
+    def to_xarray(self) -> Dataset:
+        """The mean lasing-off bunch over `time_fs`, and what is known of each pulse."""
+        return model_dataset(self)
+
+    def plot(self, figure: Figure | None = None) -> Figure:
+        """The mean lasing-off bunch. For a window on the screen, pass `matplotlib.pyplot.figure()`."""
+        return plot_model(self, figure)
+
+    def __repr__(self) -> str:
+        floor_uj, time_fs = self.info.get("noise_floor_uj"), self.time_fs
+        facts = [
+            f"{self.method} method",
+            f"{self.pulses} pulse{'s' * (self.pulses > 1)}" if self.mode == PULSES else self.mode,
+            f"{len(time_fs)} bins from {time_fs[0]:.0f} to {time_fs[-1]:.0f} fs",
+            *([f"noise floor {format_values(floor_uj)} uJ"] if floor_uj else []),
+            *(["no dark"] if self.dark is None else []),
+            *(["simulated"] if self.simulated else []),
+        ]
+        return f"<Model: {', '.join(facts)}>"

@@ -52,7 +52,7 @@ class Basis:
     noise: Noise
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class PlainModel(Model):
     """Its `check` gives the error bars and may flag a shot. Models of 0.2.0 and before have none."""
 

@@ -25,7 +25,7 @@ AXIS_DELAYS = 2.0  # the time axis has room for the delays to grow by this facto
 MOST_CUT_OFF = 0.005  # of a bunch's charge, beyond that axis
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class TwinModel(Model):
     """The `parts` are the highest in energy first if `by_energy`, and else the earliest first."""
 

@@ -26,7 +26,7 @@ from .readout import Uncertainty, read_out
 CPU_BATCH_SHOTS, GPU_BATCH_SHOTS = 64, 512
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class FastModel(Model):
     """`held_out` (shots, 3, bins) is lasing-off deviations, which set the limits for new pulses."""
 

@@ -26,7 +26,7 @@ CPU_BYTES, GPU_BYTES = 48 << 20, 8 << 30  # the CPU's also keeps a batch to seco
 MOST_BATCH_SHOTS = 256
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class PaperModel(PlainModel):
     """`peak` is the usual height of a `Square`. The scales are those of the training shots."""
 

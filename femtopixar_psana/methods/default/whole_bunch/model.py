@@ -35,7 +35,7 @@ ZERO_LEVELS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class WholeBunchModel(Model):
     """`held_out` (shots, 3, bins) is lasing-off deviations, and `floor` the covariance of their power."""
 
