@@ -1,6 +1,7 @@
 """Results and models as tables, labelled arrays and plots, and the example notebook."""
 
 import json
+import os
 import shutil
 import sys
 import tracemalloc
@@ -142,7 +143,8 @@ def test_the_plot_shows_only_what_the_run_has(result_of, kind, shown, hidden):
 
 def test_the_means_that_are_drawn_are_of_all_usable_shots(result_of):
     pair, scan = result_of("pair"), result_of("scan")
-    assert pair.plot(figure := Figure()) is figure
+    figure = Figure()
+    assert pair.plot(figure) is figure
     np.testing.assert_allclose(figure.axes[0].lines[-1].get_ydata(), pair["power_gw"][pair.good].mean(0))
     foil_mm, energy_uj = scan.plot().axes[1].containers[1].lines[0].get_data()
     means = scan.to_pandas().groupby("foil $mm$")["pulse_energy_uj_2"].mean()
@@ -288,6 +290,8 @@ def test_the_notebook_is_stored_without_outputs():
 def test_the_notebook_finds_the_true_means_which_a_cut_would_miss(tmp_path, monkeypatch):
     for name in ("IPYTHONDIR", "JUPYTER_DATA_DIR"):  # so the kernel is this Python, whatever the user's is
         monkeypatch.setenv(name, str(tmp_path))
+    at_start = "ignore:There is no current event loop:DeprecationWarning"  # ipykernel's own
+    monkeypatch.setenv("PYTHONWARNINGS", f"{os.environ['PYTHONWARNINGS']},{at_start}")
     notebook = nbformat.read(NOTEBOOK, 4)
     answer = "print(pd.Series([means.sum(axis=1).values, delay_fs['mean'].values]).to_json(orient='values'))"
     notebook.cells.append(nbformat.v4.new_code_cell(answer))
