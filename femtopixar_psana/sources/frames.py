@@ -73,7 +73,7 @@ class FrameFile(Source):
                 chosen = [
                     n for n, row in enumerate(rows) if wanted is None or wanted(row, values["timestamp"][n])
                 ]
-                frames = stack.read(rows) if chosen else np.empty(0)
+                frames: Any = stack.read(rows) if chosen else None
                 for n in chosen:
                     # A frame that is kept would hold on to all of a large block.
                     frame = frames[n].copy() if block * stack.frame_bytes > 2 * BLOCK_BYTES else frames[n]

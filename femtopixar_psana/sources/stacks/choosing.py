@@ -13,7 +13,8 @@ from ...core.errors import InputError
 from .contents import Array, Contents, Pages
 from .hdf5 import IMAGE, Hdf5Contents
 
-CAMERA, AXES = "camera", "axes"
+CAMERA = "camera"
+AXES = "axes"
 SHOTS, ENERGY, TIME = "shots", "energy", "time"
 SHOTS_FIRST, SHOTS_LAST = (SHOTS, ENERGY, TIME), (ENERGY, TIME, SHOTS)
 MIN_SIDE_PX, MAX_SIDE_PX = 16, 8192

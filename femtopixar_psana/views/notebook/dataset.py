@@ -41,7 +41,7 @@ def dataset(result: Result) -> xarray.Dataset:
         about = {"units": result.units[column.name], "description": column.meaning}
         if column.per.endswith("bin"):
             # As `open_dataset` wraps them: kept once read whole, and copied before they are changed.
-            lazy = indexing.LazilyIndexedArray(_Profiles(result, column.name))
+            lazy: Any = indexing.LazilyIndexedArray(_Profiles(result, column.name))
             values: Any = indexing.MemoryCachedArray(indexing.CopyOnWriteArray(lazy))
         else:
             values = result[column.name].copy()

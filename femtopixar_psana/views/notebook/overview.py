@@ -78,7 +78,8 @@ def _scan(axes: np.ndarray, result: Result, steps: Sequence[Step]) -> None:
 
     def against_scan(ax: Axes, estimates: list[Estimate | None], name: str) -> None:
         if found := [(place, one.value, one.error) for (_, place), one in zip(trusted, estimates) if one]:
-            ax.errorbar(*np.transpose(found), fmt="o", markersize=4, capsize=2, label=name)
+            x, y, error = np.transpose(found)
+            ax.errorbar(x, y, error, fmt="o", markersize=4, capsize=2, label=name)
 
     for pulse in range(result.pulses):
         against_scan(axes[1], [each.numbers.energy_uj[pulse] for each, _ in trusted], f"pulse {pulse + 1}")

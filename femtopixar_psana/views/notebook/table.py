@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def data_frame(result: Result) -> DataFrame:
     pandas = optional("pandas")
     values: dict[str, Any] = {}
-    units = {}
+    units: dict[str, str] = {}
     for column in columns_in(result):
         own = {column.name: result[column.name]} if column.per == "shot" else {}
         if column.per == "pulse":
