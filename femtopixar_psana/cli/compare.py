@@ -83,7 +83,7 @@ def _compare(options: Namespace) -> None:
             if device.type == "cpu" and (seconds := model.cpu_seconds_per_shot()):
                 note(f"On this CPU the {model.method} model takes about {format_duration(seconds)} a shot.")
             return measure_lasing(
-                Analyzer(model, dark, device, running_test=False), _shots(opened(options.lasing))
+                Analyzer(model, dark, device, running_test=False), _shots(opened(options.lasing)), lasing.head
             )
 
         models |= {kind: trained(settings[kind]) for kind in kinds}

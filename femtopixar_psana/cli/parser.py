@@ -132,7 +132,7 @@ def _show(parser: ArgumentParser) -> None:
 def _report(parser: ArgumentParser) -> None:
     """write a result's report, as one HTML file"""
     parser.add_argument("result", type=path, metavar="RESULT")
-    add.add_output(parser, "FILE")
+    add.add_output(parser, "FILE.html")
     parser.add_argument(
         "--resolution-fs",
         type=rate,

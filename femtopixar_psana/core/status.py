@@ -40,17 +40,24 @@ class Status(IntEnum):
         return self.name.lower()
 
 
+# What each means, and what to do. The table in docs/report.md has the same words.
 ADVICE = {
-    Status.NO_FRAME: "the event holds no camera frame; the camera may run below beam rate",
+    Status.NO_FRAME: "the event holds no camera frame; that is normal for a camera below beam rate. "
+    "If none does, check that the camera is triggered and recorded",
     Status.NO_BEAM_DATA: "the event holds no ebeam data; check that it is in the DAQ partition",
-    Status.BEAM_DATA_DAMAGED: "ebeam marks the dump charge or the XTCAV amplitude or phase as damaged",
+    Status.BEAM_DATA_DAMAGED: "ebeam marks the dump charge or the XTCAV amplitude or phase as damaged; "
+    "have ebeam checked, or give the value with --use",
     Status.BAD_CALIBRATION: "a calibration value or the RF amplitude is zero, missing or absurd; "
-    "check the XTCAV PVs",
-    Status.BAD_CHARGE: "the bunch charge is zero, missing or absurd; the beam may have been off",
-    Status.RF_OFF_CROSSING: "the XTCAV phase is more than 60 degrees from its zero crossing",
-    Status.BAD_FRAME: "the frame holds NaN or infinity, or its size contradicts the camera region",
+    "check the XTCAV PVs, or give values with --use",
+    Status.BAD_CHARGE: "the bunch charge is zero, missing or absurd; "
+    "check that the beam was on, and that ebeam is sound",
+    Status.RF_OFF_CROSSING: "the XTCAV phase is more than 60 degrees from its zero crossing; "
+    "have it phased or, if only its readback has drifted, pass --use phase_deg=90 or -90",
+    Status.BAD_FRAME: "the frame holds NaN or infinity, or its size contradicts the camera region; "
+    "check the camera-region PVs, or give values with --use",
     Status.DARK_MISMATCH: "the dark does not cover this camera region; pass a new one with --dark",
-    Status.NO_BUNCH: "nothing on the screen stands above the noise: a dropped shot, or no beam",
+    Status.NO_BUNCH: "nothing on the screen stands above the noise: a dropped shot, or no beam; "
+    "if on every frame, check that the screen is in and the beam is on it",
     Status.SATURATED: "the camera saturates; lower its gain or put in a filter",
     Status.CLIPPED: "the edge of the frame or of the screen cuts the bunch; "
     "centre it, or widen the camera region",
@@ -59,11 +66,12 @@ ADVICE = {
     "or with more --pulses",
     Status.PULSES_UNRESOLVED: "two pulses are too close to tell apart; "
     "train with fewer --pulses to get their sum",
-    Status.FIT_FAILED: "the pulse fit gave no finite answer",
+    Status.FIT_FAILED: "the pulse fit gave no finite answer; if on more than a few shots, report it",
     Status.NO_GAS_MONITOR: "the model scales to the gas monitor, which has no reading; "
     "train without --scale-to-gem",
-    Status.NO_EVENT_ID: "psana1 gave the event no time, so it cannot be matched with other data",
-    Status.ERROR: "the analysis raised an exception inside a producer; its log has the first",
+    Status.NO_EVENT_ID: "psana1 gave the event no time, so it cannot be matched with other data; "
+    "if on more than a few events, report it",
+    Status.ERROR: "the analysis raised an exception inside a producer; report it with the log, which has the first",
     Status.MODEL_MISFIT: "over many shots, the beam is not the one that the model was made for; "
     "run `femtopixar retarget` on this run",
     Status.OTHER_MODE: "the model is for lasing along the whole bunch, and this run has short pulses; "

@@ -41,9 +41,11 @@ class Durations:
         ]
 
 
-def durations_of(result: Result, resolution_fs: float | None = None) -> Durations:
-    lases, limit_fs = result["pulse_count"] > 0, result.about["model"].get("resolution_limit_fs")
-    time_fs = torch.from_numpy(result.time_fs)
+def durations_of(result: Result, lases: np.ndarray, resolution_fs: float | None = None) -> Durations:
+    """`lases` says which rows do. The profiles are read only if the result's own column will not serve."""
+    time_fs, limit_fs = torch.from_numpy(result.time_fs), result.about["model"].get("resolution_limit_fs")
+    if not resolution_fs and np.isfinite(stored_fs := result["duration_fs"][lases]).all():
+        return Durations(np.flatnonzero(lases), stored_fs, limit_fs)
     if resolution_fs and resolution_fs > np.ptp(result.time_fs) / 4:
         raise InputError(
             f"--resolution-fs is {resolution_fs:g}, about as long as the bunch; give the rms, in fs"
@@ -62,5 +64,5 @@ def power_blocks(result: Result, chosen: np.ndarray) -> Iterator[tuple[np.ndarra
     """The numbers and the profiles of the chosen rows, in bounded memory."""
     with reading(result.path, "result") as file:
         for first in range(0, len(chosen), BLOCK_ROWS):
-            rows = np.flatnonzero(chosen[first : first + BLOCK_ROWS])
-            yield first + rows, file[ROWS]["power_gw"][first : first + BLOCK_ROWS][rows]
+            if len(rows := np.flatnonzero(chosen[first : first + BLOCK_ROWS])):
+                yield first + rows, file[ROWS]["power_gw"][first : first + BLOCK_ROWS][rows]

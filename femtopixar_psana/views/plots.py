@@ -19,6 +19,11 @@ def panels(rows: int, columns: int) -> tuple[Figure, np.ndarray]:
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
+def panel() -> tuple[Figure, Axes]:
+    figure, axes = panels(1, 1)
+    return figure, axes[0, 0]
+
+
 def say_empty(ax: Axes, text: str) -> None:
     ax.text(0.5, 0.5, text, ha="center", va="center", transform=ax.transAxes, color="grey", wrap=True)
     ax.set(xticks=[], yticks=[])
@@ -44,23 +49,26 @@ def histograms(
         ax.legend(fontsize="small")
 
 
-def against_gas_monitor(ax: Axes, gem_uj: np.ndarray, energy_uj: np.ndarray, title: str = "") -> None:
-    ax.set(xlabel="gas monitor (µJ)", ylabel="XTCAV energy (µJ)", title=title)
-    line = fit_line(gem_uj, energy_uj)
-    if line is None:
-        return say_empty(ax, "no gas-monitor readings to compare with")
+def scatter_against_monitor(ax: Axes, gem_uj: np.ndarray, energy_uj: np.ndarray) -> None:
     both, spans = np.isfinite(gem_uj + energy_uj), (usual_range(gem_uj), usual_range(energy_uj))
     if both.sum() > MOST_DOTS:
         ax.hist2d(gem_uj[both], energy_uj[both], 80, range=spans, cmin=1)
     else:
         ax.plot(gem_uj, energy_uj, ".", markersize=3)
     ax.axline((0, 0), slope=1, color="grey", linestyle=":", label="equal")
-    ax.axline(
-        (0, line.offset),
-        slope=line.slope,
-        color="C3",
-        linewidth=1,
-        label=f"r = {line.r:.3f}, slope {line.slope:.2f}",
-    )
-    ax.set(xlim=spans[0], ylim=spans[1])
+    ax.set(xlabel="gas monitor (µJ)", ylabel="XTCAV energy (µJ)", xlim=spans[0], ylim=spans[1])
+
+
+def draw_line(ax: Axes, slope: float, intercept: float, label: str) -> None:
+    ax.axline((0, intercept), slope=slope, color="C3", linewidth=1, label=label)
+
+
+def against_gas_monitor(ax: Axes, gem_uj: np.ndarray, energy_uj: np.ndarray, title: str = "") -> None:
+    """With a least-squares line, as in the paper."""
+    ax.set_title(title)
+    line = fit_line(gem_uj, energy_uj)
+    if line is None:
+        return say_empty(ax, "no gas-monitor readings to compare with")
+    scatter_against_monitor(ax, gem_uj, energy_uj)
+    draw_line(ax, line.slope, line.offset, f"r = {line.r:.3f}, slope {line.slope:.2f}")
     ax.legend(loc="upper left", fontsize="small")

@@ -13,13 +13,14 @@ from matplotlib.figure import Figure
 
 from ..analysis.analyzer import Analyzer
 from ..analysis.inspection import Inspection, Reference
+from ..core.head import UNKNOWN, time_label
 from ..core.shot import Shot
 from ..core.status import ADVICE, Rejected, Status
 from ..methods.common.curves import FWHM_PER_SIGMA, unit_pulse
 from ..methods.common.interface import PULSES
 from .plots import panels, say_empty
 
-TITLE_LETTERS = 55
+TITLE_LETTERS, COLUMN_INCHES, PANEL_INCHES, LINE_INCHES = 42, 4.4, 2.5, 0.18
 
 
 class Shown(NamedTuple):
@@ -31,10 +32,9 @@ class Shown(NamedTuple):
     remark: str = ""
 
 
-def draw_shots(shots: Mapping[str, Shown]) -> Figure:
-    """`shots` are by their titles."""
+def draw_shots(shots: Mapping[str, Shown], head: str = UNKNOWN) -> Figure:
+    """`shots` are by their titles. `head` is the end of the time axis that arrives first."""
     figure, axes = panels(4, len(shots))
-    figure.set_size_inches(5 * len(shots), 11.5)
     for column, (title, (shot, analyzer, of_run, remark)) in zip(axes.T, shots.items()):
         try:
             inspection = analyzer.inspect(shot)
@@ -45,12 +45,17 @@ def draw_shots(shots: Mapping[str, Shown]) -> Figure:
             status = Status(inspection.row["status"]) or of_run
             _draw_images(column[:3], inspection.reference())
             _draw_power(column[3], inspection, trusted=not status)
-            column[3].set_xlim(column[0].get_xlim())
+            for ax in column:
+                ax.set(xlabel=time_label(head), xlim=column[0].get_xlim())
         if status:
             title += f"\nFLAGGED {status.label}:\n{fill(ADVICE[status], TITLE_LETTERS)}"
         if remark:
             title += f"\n{fill(remark, TITLE_LETTERS)}"
-        column[0].set_title(title, color="firebrick" if status else "black", fontsize="medium")
+        column[0].set_title(title.strip(), color="firebrick" if status else "black", fontsize="medium")
+    rows = 4 if any(ax.get_visible() for ax in axes[-1]) else 1
+    axes[0, 0].get_gridspec().set_height_ratios([1] * rows + [1e-3] * (4 - rows))
+    lines = max(len(ax.get_title().splitlines()) for ax in axes[0])
+    figure.set_size_inches(COLUMN_INCHES * len(shots), PANEL_INCHES * rows + LINE_INCHES * (lines + 2))
     return figure
 
 
@@ -77,7 +82,7 @@ def _draw_images(axes: Sequence[Axes], reference: Reference) -> None:
     )
     for ax, (name, image, colours) in zip(axes, images):
         ax.figure.colorbar(ax.pcolormesh(time_fs, energy_mev, image, **colours), label=name)
-        ax.set(xlabel="time (fs)", ylabel="electron energy (MeV)", xlim=columns[[0, -1]], ylim=rows[[0, -1]])
+        ax.set(ylabel="electron energy (MeV)", xlim=columns[[0, -1]], ylim=rows[[0, -1]])
     axes[0].fill_between(
         time_fs,
         0,
@@ -114,6 +119,7 @@ def _draw_power(ax: Axes, inspection: Inspection, trusted: bool) -> None:
     delay = f", {row['delay_fs']:.1f} fs apart" if row["pulse_count"] >= 2 else ""
     if row["pulse_count"] == len(centres_fs) == 1:
         delay = f", {row['duration_fs']:.1f} ± {row['duration_err_fs']:.1f} fs from 10% to 90%"
-    ax.set(xlabel="time (fs)", ylabel="X-ray power (GW)")
-    ax.set_title(f"{'' if trusted else 'not to be trusted: '}{energies} µJ{delay}", fontsize="medium")
+    ax.set(ylabel="X-ray power (GW)")
+    title = f"{'' if trusted else 'not to be trusted: '}{energies} µJ{delay}"
+    ax.set_title(fill(title, TITLE_LETTERS), fontsize="medium")
     ax.legend(loc="upper left", fontsize="x-small")

@@ -17,11 +17,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..analysis.segments import ADAPTED, FLAGGED
-from ..core.status import Status
+from ..analysis.segments import ADAPTED, FITS, FLAGGED
+from ..core.status import WITHOUT_BUNCH, Status
 from . import gas_monitor, wording
 from .gas_monitor import Comparison
-from .losses import BAD_LOSS, DOUBTFUL_LOSS, count_bunches, count_statuses, main_loss
+from .losses import BAD_LOSS, DOUBTFUL_LOSS, count_statuses, main_loss
 from .numbers import FEWEST_SHOTS, Columns, Numbers, numbers_of
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class Verdict:
 
     `numbers` holds None for all that is not so or not reliable, and so for everything under a red verdict.
     `answer` puts them into sentences, and `remarks` say what they rest on. `steps` is empty unless the run
-    is a scan.
+    is a scan; each is judged by itself, so a sound step of a red run has its numbers.
     """
 
     level: str
@@ -106,7 +106,8 @@ class Verdict:
     def plain(self) -> str:
         """A few lines for a terminal."""
         lines = [*self.warnings, *self.answer, *self.remarks[:1]]
-        return "\n  ".join([f"Verdict ({COLOURS[self.level]}): {self.headline}.", *lines])
+        text = "\n  ".join([f"Verdict ({COLOURS[self.level]}): {self.headline}.", *lines])
+        return text.replace("µ", "u").replace("±", "+-")
 
 
 def judge(rows: Result | np.ndarray, about: Mapping[str, Any] | None = None) -> Verdict:
@@ -119,24 +120,24 @@ def judge(rows: Result | np.ndarray, about: Mapping[str, Any] | None = None) -> 
         about, names = about or {}, rows.dtype.names or ()
     else:
         about, names = about or rows.about, tuple(rows)
-    segments = [
-        {"step": step["step"], **each} for step in about.get("steps", ()) for each in step.get("segments", ())
-    ]
+    segments = segments_of(about)
     counts, good = count_statuses(rows["status"]), rows["status"] == Status.OK
     shots = {name: rows[name][good] for name in JUDGED_COLUMNS}
     concerns = _of_reading(counts, about.get("fault"))
     remarks = [wording.usable(counts), *_of_model(segments)]
+    zero_error_uj, zero_remarks = _zero_level(about.get("model", {}), segments)
+    steps = _steps(rows, shots, zero_error_uj) if "step" in names else []
     if any(each.level == BAD for each in concerns):
         remarks += ["No numbers are given: those of the shots that are left may be biased."] * bool(
             good.any()
         )
-        return Verdict(BAD, concerns[0].headline, concerns, remarks=remarks)
+        return Verdict(BAD, concerns[0].headline, concerns, remarks=remarks, steps=steps)
     if good.sum() < FEWEST_SHOTS:
         concerns.insert(0, Concern(DOUBTFUL, "Too few shots to say", REMEDIES["too few"]))
-        return Verdict(DOUBTFUL, concerns[0].headline, concerns, remarks=remarks)
+        return Verdict(DOUBTFUL, concerns[0].headline, concerns, remarks=remarks, steps=steps)
 
-    zero_error_uj, zero_remarks = _zero_level(about.get("model", {}), segments)
-    steps = _steps(rows, shots, zero_error_uj) if "step" in names else []
+    if segments and all(segment["outcome"] == FITS for segment in segments):
+        remarks.append("The model fits this run.")
     numbers = _pooled(numbers_of(shots, zero_error_uj), steps)
     monitor = None
     if about.get("scaled_to_gas_monitor"):
@@ -161,6 +162,11 @@ def judge(rows: Result | np.ndarray, about: Mapping[str, Any] | None = None) -> 
         steps,
         monitor,
     )
+
+
+def segments_of(about: Mapping[str, Any]) -> list[dict[str, Any]]:
+    steps = about.get("steps", ())
+    return [{"step": step["step"], **each} for step in steps for each in step.get("segments", ())]
 
 
 def clear_shots(result: Result | np.ndarray) -> np.ndarray:
@@ -246,18 +252,21 @@ def _zero_level(info: Mapping[str, Any], segments: Sequence[Mapping[str, Any]]) 
 
 def _steps(rows: Result | np.ndarray, shots: Columns, zero_error_uj: float) -> list[Step]:
     """A step that would be red by itself gets no numbers."""
-    step, status = rows["step"], rows["status"]
-    if step[step >= 0].min() == step.max():
+    status = rows["status"][rows["status"] >= 0]
+    names, step = np.unique(rows["step"][rows["status"] >= 0], return_inverse=True)
+    if len(names) < 2:
         return []
-    order, place = step.argsort(kind="stable"), np.cumsum(status == Status.OK) - 1
-    steps = []
-    for own in np.split(order, np.flatnonzero(np.diff(step[order])) + 1):
-        counts, usable = count_statuses(status[own]), place[own[status[own] == Status.OK]]
-        numbers = Numbers()
-        if main_loss(counts)[0] < BAD_LOSS:
-            numbers = numbers_of({name: values[usable] for name, values in shots.items()}, zero_error_uj)
-        if counts:
-            steps.append(Step(int(step[own[0]]), count_bunches(counts), len(usable), numbers))
+    of_usable = step[status == Status.OK]
+    bunches = np.bincount(step[~np.isin(status, WITHOUT_BUNCH)], minlength=len(names)).tolist()
+    usable = np.bincount(of_usable, minlength=len(names))
+    steps, nothing = [], Numbers()
+    for name, count, own in zip(
+        names.tolist(), bunches, np.split(of_usable.argsort(kind="stable"), usable.cumsum()[:-1])
+    ):
+        numbers = nothing
+        if len(own) >= FEWEST_SHOTS and len(own) > (1 - BAD_LOSS) * count:
+            numbers = numbers_of({column: values[own] for column, values in shots.items()}, zero_error_uj)
+        steps.append(Step(name, count, len(own), numbers))
     return steps
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
+from ...core.head import time_label
 from ...methods.paper.numbers import CLEAR_PULSE_UJ
 from ..plots import against_gas_monitor, by_pulse, histograms, panels
 from .lasing import LasingRun
@@ -32,7 +33,7 @@ def pulses_figure(runs: Mapping[str, LasingRun]) -> Figure:
         histograms(energy, by_pulse(run.energy_uj), "pulse energy (µJ)")
         energy.axvline(CLEAR_PULSE_UJ, color="grey", linestyle="--")
         power.plot(run.time_fs, run.mean_power_gw)
-        power.set(xlabel="time (fs)", ylabel="mean power (GW)")
+        power.set(xlabel=time_label(run.head), ylabel="mean power (GW)")
     return figure
 
 
@@ -41,7 +42,7 @@ def arrival_figure(runs: Mapping[str, LasingRun]) -> Figure:
     figure, (axes,) = panels(1, len(runs))
     for ax, (name, run) in zip(axes, runs.items()):
         ax.set_title(name)
-        histograms(ax, by_pulse(run.clear_times_fs), f"arrival time (fs), {CUT}")
+        histograms(ax, by_pulse(run.clear_times_fs), f"{time_label(run.head, 'arrival time')}\n{CUT}")
     return figure
 
 

@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 
 from ...analysis.analyzer import Analyzer
+from ...core.head import UNKNOWN
 from ...core.shot import Shot
 from ...core.status import Status
 from ...methods.paper.numbers import CLEAR_PULSE_UJ
@@ -30,6 +31,7 @@ class LasingRun:
     pulse_time_fs: np.ndarray
     time_fs: np.ndarray
     mean_power_gw: np.ndarray
+    head: str = UNKNOWN
 
     @property
     def clear_times_fs(self) -> np.ndarray:
@@ -41,7 +43,7 @@ class LasingRun:
         return np.diff(self.clear_times_fs[:, :2]).ravel()
 
 
-def measure_lasing(analyzer: Analyzer, shots: Iterable[Shot]) -> LasingRun:
+def measure_lasing(analyzer: Analyzer, shots: Iterable[Shot], head: str = UNKNOWN) -> LasingRun:
     events, total_gw, columns = 0, np.zeros(len(analyzer.time_fs)), []
     least_gw = 0 if analyzer.model.method == "polynomial" else -np.inf  # A7 ignores negative power
     for rows in chain([analyzer.analyze([])], analyzer.batches(shots)):
@@ -52,5 +54,12 @@ def measure_lasing(analyzer: Analyzer, shots: Iterable[Shot]) -> LasingRun:
         columns.append((integral_uj, *(good[name].copy() for name in KEPT_COLUMNS)))
     integral_uj, gem_uj, energy_uj, time_fs = map(np.concatenate, zip(*columns))
     return LasingRun(
-        events, gem_uj, integral_uj, energy_uj, time_fs, analyzer.time_fs, total_gw / max(len(gem_uj), 1)
+        events,
+        gem_uj,
+        integral_uj,
+        energy_uj,
+        time_fs,
+        analyzer.time_fs,
+        total_gw / max(len(gem_uj), 1),
+        head,
     )
