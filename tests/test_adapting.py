@@ -288,7 +288,7 @@ def test_show_draws_each_row_with_the_model_that_made_it(scan_result, tmp_path, 
 def test_the_report_says_what_was_adapted(scan_result, page, tmp_path):
     command("report", scan_result[0].path, "-o", tmp_path / "report.html")
     page.goto((tmp_path / "report.html").as_uri())
-    assert "does not fit 340 bunches, in 2 of 4 steps" in page.inner_text("#verdict")
+    assert "adapted to 340 bunches, in 2 of 4 steps" in page.inner_text("#verdict")
     table = page.inner_text("#segments")
     assert table.count("adapted: learned the pulses") == 2 and "flagged: the model does not fit" in table
 

@@ -1,4 +1,4 @@
-"""`check`, `show` and `report`."""
+"""`check` and `show`, and the verdict on analysed frames."""
 
 import hashlib
 from collections import Counter
@@ -7,16 +7,16 @@ from dataclasses import replace
 import h5py
 import numpy as np
 import pytest
-from support import command, shots_of, write_frames
+from support import BEAMLINE, command, shots_of, succeeded, tampered, write_frames
 from xtc import recorded, with_readings, written
 
 import femtopixar_psana as fp
-from femtopixar_psana.cli import report, show
+from femtopixar_psana.cli import finding_shots, show
 from femtopixar_psana.views.preflight import inspect_run, lag_finding
+from femtopixar_psana.views.report import run
 from femtopixar_psana.views.shot_picture import Shown, draw_shots
 from femtopixar_psana.views.verdict import judge
 
-MARKUP = "<img src=x onerror=document.title=1> $a$ &amp;"
 
 
 def problems(shots, dark, model=None):
@@ -90,6 +90,74 @@ def test_check_names_each_problem_with_its_remedy(model, dark, scored):
     assert problems([], dark).keys() == {"events"} and not problems(shots, dark, model)
 
 
+def kind_of(shots, dark=None, model=None):
+    (finding,) = (each for each in inspect_run(shots, dark, model) if each.topic == "kind of run")
+    return finding.text.split(":")[0]
+
+
+def test_check_tells_dark_lasing_off_and_lasing_apart(dark, model, off_shots, scored):
+    off, on, empty = off_shots[:100], scored[0][:100], list(fp.simulate_dark(BEAMLINE, 20, 5))
+
+    def read(shots, reading):
+        return [replace(shot, gem_uj=reading(shot.gem_uj)) for shot in shots]
+
+    for shots, alone, with_model in (
+        (empty, "dark", "dark"),
+        ([replace(shot, image=frame.image) for shot, frame in zip(on, empty)], "dark", "dark"),
+        (off, "lasing off", "lasing off"),
+        (read(off, lambda uj: 10 * uj), "lasing off", None),
+        (read(off[:1], lambda uj: 1e4) + off[1:], "lasing off", None),
+        (read(off, lambda uj: uj + 20), "cannot tell", "lasing off"),
+        (on, "lasing", "lasing"),
+        (off[:94] + on[:6], "lasing", None),
+        (read(on, lambda uj: uj / 1000), "lasing", None),
+        (read(on, lambda uj: np.nan), "cannot tell", "lasing"),
+        (read(on, lambda uj: 0.0), "cannot tell", None),
+    ):
+        assert kind_of(shots) == alone
+        assert with_model is None or kind_of(shots, dark, model) == with_model
+
+
+def test_a_dark_run_is_a_problem_only_where_beam_is_expected(model_file, scored, tmp_path, capsys):
+    empty = list(fp.simulate_dark(BEAMLINE, 20, 5))
+    source = write_frames(tmp_path / "dark run.h5", empty)
+    command("check", source)
+    said = capsys.readouterr().out
+    assert f"--dark '{source}'" in said and "needs a dark" not in said and "bad_c" not in said
+    with pytest.raises(fp.InputError, match="1 problem"):
+        command("check", source, "--model", model_file)
+    assert "no_bunch" in problems([replace(scored[0][0], image=frame.image) for frame in empty], None)
+
+
+def test_check_is_right_when_few_events_have_a_frame(model, dark, scored):
+    shots = [each for shot in scored[0][:40] for each in [shot] + [replace(shot, image=None)] * 249]
+    found = {each.topic: each for each in inspect_run(shots, dark, model)}
+    assert "on 40 of 10000 events (0.4%)" in found["frames"].text and "fits 40 of 40" in found["model"].text
+    assert found["verdict"].level == "ok" and not problems(shots, None)
+    empty = [replace(shot, image=None if shot.image is None else dark.counts) for shot in shots]
+    assert kind_of(empty, dark) == "dark"
+
+
+def test_check_gives_the_verdict_that_the_result_gets(model, model_file, dark, scored, tmp_path):
+    shots = scored[0][:60]
+    shots[::3] = [replace(shot, image=np.minimum(shot.image * 8, 4095)) for shot in shots[::3]]
+    *_, said = inspect_run(shots, dark, model)
+    assert said.level == "WARNING" and "33% of the bunches are flagged" in said.text
+    assert said.text == judge(fp.load(analysed(shots, model_file, tmp_path))).plain()
+
+
+def test_several_reasons_add_up_to_a_problem(dark, scored):
+    changes = {}, {"charge_pc": 0}, {"fs_per_px": 0}
+    shots = [replace(shot, **changes[n % 3]) for n, shot in enumerate(scored[0][:30])]
+    assert "67% of the bunches" in problems(shots, dark)["flagged"]
+
+
+def test_check_without_a_model_imports_no_torch(scored, tmp_path):
+    source = write_frames(tmp_path / "on.h5", scored[0][:12])
+    done = succeeded(tampered("sys.modules['torch'] = sys.modules['matplotlib'] = None", "check", source))
+    assert "The data are sound" in done.stdout
+
+
 def test_show_picks_shots_in_each_way(model_file, scored, rows, tmp_path, monkeypatch):
     shots, drawn = [*scored[0][:30]], []
     shots[4] = replace(shots[4], charge_pc=400)
@@ -100,7 +168,7 @@ def test_show_picks_shots_in_each_way(model_file, scored, rows, tmp_path, monkey
     monkeypatch.setattr(
         show,
         "draw_shots",
-        lambda s: (
+        lambda s, head: (
             drawn.append([each.shot.serial for each in s.values()])
             or draw_shots({"": Shown(fp.Shot(None), *next(iter(s.values()))[1:])})
         ),
@@ -130,7 +198,8 @@ def test_show_draws_flagged_shots_too(model, scored):
         "long": shots_of(1, 8, length_fs=170)[0][0],
         "cut": replace(good, image=good.image[:, :180]),
     }
-    figure = draw_shots({title: Shown(shot, fp.Analyzer(model)) for title, shot in shots.items()})
+    figure = draw_shots({title: Shown(shot, fp.Analyzer(model)) for title, shot in shots.items()}, "positive")
+    assert [ax.get_xlabel() for ax in figure.axes[:12:3]] == ["time (fs), head on the right"] * 4
     titles, labels = [ax.get_title() for ax in figure.axes[:12]], {ax.get_ylabel() for ax in figure.axes}
     assert titles[0] == "good" and "unfamiliar_bunch" in titles[1] and "clipped" in titles[2]
     assert "µJ" in titles[9] and titles[10].startswith("not to be trusted")
@@ -172,28 +241,6 @@ def test_the_gas_monitors_own_noise_is_no_disagreement(model_file, scored, tmp_p
     assert verdict.level == "good" and verdict.gas_monitor.r < 0.85
 
 
-@pytest.mark.browser
-@pytest.mark.parametrize("usable", [True, False])
-def test_the_report_stands_alone_and_keeps_text_as_text(usable, page, model_file, scored, tmp_path):
-    result = analysed(
-        [replace(shot, charge_pc=shot.charge_pc * usable) for shot in scored[0][:100]],
-        model_file,
-        tmp_path,
-        f"{MARKUP}.h5",
-    )
-    with h5py.File(result, "a") as file:
-        file["UserDataCfg/femtopixar/dark_source"][()] = f"</td><script>document.title=1</script>{MARKUP}"
-    command("report", result, "-o", tmp_path / "report.html")
-    page.goto((tmp_path / "report.html").as_uri())
-    assert page.inner_text("#verdict h2").startswith("Two pulses" if usable else "No usable shot")
-    assert MARKUP in page.title() and page.inner_text("body").count(MARKUP) == 3
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * (
-        4 if usable else 1
-    )
-    assert usable or "bad_charge" in page.inner_text("table")
-    assert [url for url in page.asked if not url.startswith("data:")] == [page.url] and not page.errors
-
-
 def test_commands_do_their_costly_steps_once(model_file, scored, tmp_path, monkeypatch):
     calls = Counter()
 
@@ -205,8 +252,8 @@ def test_commands_do_their_costly_steps_once(model_file, scored, tmp_path, monke
     count(hashlib, "sha256", lambda data=b"": data == pixels)
     result = analysed(scored[0][:9], model_file, tmp_path)
     assert calls["sha256"] == 1
-    count(show, "source_from")
-    count(report, "judge")
+    count(finding_shots, "source_from")
+    count(run, "judge")
     command("show", tmp_path / "on.h5", "--model", model_file, "--strongest", 1, "-o", tmp_path / "shot.png")
     command("report", result, "-o", tmp_path / "report.html")
-    assert (calls["source_from"], calls["judge"]) == (1, 1)
+    assert (calls["source_from"], calls["judge"]) == (2, 1)  # each command opens the source once

@@ -71,7 +71,8 @@ ADVICE = {
     "train without --scale-to-gem",
     Status.NO_EVENT_ID: "psana1 gave the event no time, so it cannot be matched with other data; "
     "if on more than a few events, report it",
-    Status.ERROR: "the analysis raised an exception inside a producer; report it with the log, which has the first",
+    Status.ERROR: "the analysis raised an exception inside a producer; "
+    "report it with the log, which has the first",
     Status.MODEL_MISFIT: "over many shots, the beam is not the one that the model was made for; "
     "run `femtopixar retarget` on this run",
     Status.OTHER_MODE: "the model is for lasing along the whole bunch, and this run has short pulses; "
