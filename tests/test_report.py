@@ -85,15 +85,25 @@ def test_one_pulse_under_a_model_for_two(page, model_file, tmp_path):
 
 
 @pytest.mark.browser
-def test_a_scan_has_a_line_for_each_step_and_red_plots_are_marked(page, model_file, scored, off_shots, tmp_path):
+def test_a_scan_has_a_line_for_each_step_and_red_plots_are_marked(
+    page, model_file, scored, off_shots, tmp_path
+):
     lost = [replace(shot, charge_pc=0) for shot in scored[0][60:160]]
     steps = np.repeat(range(4), (50, 30, 5, 100))
-    result = analysed(tmp_path, scored[0][:50] + off_shots[:30] + scored[0][50:55] + lost, model_file, step=steps, timestamp=None)
+    result = analysed(
+        tmp_path,
+        scored[0][:50] + off_shots[:30] + scored[0][50:55] + lost,
+        model_file,
+        step=steps,
+        timestamp=None,
+    )
     assert "flagged" in visit(page, result) and "Unreliable" in page.inner_text("#pulses")
     assert "µJ" not in page.inner_text("#verdict") and "lasts" not in page.inner_text("body")
     lines = [line.split("\t") for line in page.locator("#steps tbody tr").all_inner_texts()]
     assert [line[2] for line in lines] == ["2", "0", "too few to say", "too many flagged"]
-    assert float(lines[0][6].split()[0]) == pytest.approx(20, abs=1) and page.locator("#steps img").count() == 5
+    assert (
+        float(lines[0][6].split()[0]) == pytest.approx(20, abs=1) and page.locator("#steps img").count() == 5
+    )
 
 
 def test_a_scan_is_drawn_against_its_variable(model_file, scored, tmp_path):
@@ -122,7 +132,9 @@ def test_events_without_a_frame_leave_the_history_and_the_choice_alone(model_fil
     run = Run(fp.load(result))
     assert min(figures.history(run)["Usable frames"].axes[0].lines[0].get_ydata()) > 90
     chosen, total_uj = choose_rows(run, 300), run.result["total_energy_uj"]
-    assert kept[list(chosen.values())].all() and total_uj[chosen["The strongest shot"]] == np.nanmax(total_uj[kept])
+    assert kept[list(chosen.values())].all() and total_uj[chosen["The strongest shot"]] == np.nanmax(
+        total_uj[kept]
+    )
     assert total_uj[chosen["A typical shot"]] == pytest.approx(np.nanmedian(total_uj), abs=15)
 
 
@@ -144,7 +156,9 @@ def test_pictures_are_left_out_if_their_source_is_not_as_it_was(model_file, scor
 def test_a_long_run_is_not_read_through_for_its_pictures(model_file, scored, tmp_path, monkeypatch):
     result, counts, shots = analysed(tmp_path, scored[0][:100], model_file), [], FrameFile.shots
     monkeypatch.setattr(report, "WALKED_EVENTS", 20)
-    monkeypatch.setattr(FrameFile, "shots", lambda self, wanted: counts.append(self.count) or shots(self, wanted))
+    monkeypatch.setattr(
+        FrameFile, "shots", lambda self, wanted: counts.append(self.count) or shots(self, wanted)
+    )
     page = reported(result).read_text("utf-8")
     assert "among the first 20 of 100 events" in page and "A typical shot" in page and counts == [36]
 

@@ -17,7 +17,9 @@ NOISE_UJ, THRESHOLD = 2.0, 2.33
 SEEDS = range(40)
 
 
-def drawn(count=1000, means_uj=(30, 30), seed=0, jitter=0.6, lasing=1.0, true_noise=1.0, monitor_noise_uj=1.0):
+def drawn(
+    count=1000, means_uj=(30, 30), seed=0, jitter=0.6, lasing=1.0, true_noise=1.0, monitor_noise_uj=1.0
+):
     """`true_noise` is in error bars."""
     rng, pulses = np.random.default_rng(seed), len(means_uj)
     true_uj = means_uj * rng.gamma(jitter**-2, jitter**2, (count, pulses))
@@ -76,14 +78,19 @@ def test_the_ratio_is_that_of_the_means_and_its_error_is_right(means_uj):
 
 def test_a_zero_level_that_all_shots_share_stays_in_the_error():
     about = {"model": {"zero_level": "beam energy", "zero_error_uj": 7.0}}
-    assert judge(drawn(50_000, (800,), jitter=0.1), about).numbers.energy_uj[0].error == pytest.approx(7, 0.01)
+    assert judge(drawn(50_000, (800,), jitter=0.1), about).numbers.energy_uj[0].error == pytest.approx(
+        7, 0.01
+    )
 
 
 @pytest.mark.parametrize(("count", "share"), [(200, 0.06), (1000, 0.06), (20_000, 0.01)])
 def test_rare_lasing_is_named_with_its_share(count, share):
     for seed in SEEDS[:10]:
         verdict = judge(drawn(count, seed=seed, lasing=share, jitter=0.3))
-        assert (verdict.level, verdict.headline) == ("doubtful", f"{share:.0%} of the shots lase above the noise")
+        assert (verdict.level, verdict.headline) == (
+            "doubtful",
+            f"{share:.0%} of the shots lase above the noise",
+        )
         assert verdict.numbers.pulses == 2 and verdict.numbers.duration_fs.value == pytest.approx(25, abs=2)
 
 
@@ -173,7 +180,11 @@ def test_a_red_verdict_gives_no_numbers():
 def test_a_few_shots_are_too_few_to_say():
     for rows in (drawn(3), drawn(3, lasing=0), flagged(drawn(750), slice(3, None), Status.NO_FRAME)):
         verdict = judge(rows)
-        assert (verdict.level, verdict.headline, verdict.numbers) == ("doubtful", "Too few shots to say", Numbers())
+        assert (verdict.level, verdict.headline, verdict.numbers) == (
+            "doubtful",
+            "Too few shots to say",
+            Numbers(),
+        )
     assert judge(drawn(3)[:0]).headline == "No usable shot"
 
 

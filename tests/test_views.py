@@ -4,7 +4,6 @@ import hashlib
 from collections import Counter
 from dataclasses import replace
 
-import h5py
 import numpy as np
 import pytest
 from support import BEAMLINE, command, shots_of, succeeded, tampered, write_frames
@@ -16,7 +15,6 @@ from femtopixar_psana.views.preflight import inspect_run, lag_finding
 from femtopixar_psana.views.report import run
 from femtopixar_psana.views.shot_picture import Shown, draw_shots
 from femtopixar_psana.views.verdict import judge
-
 
 
 def problems(shots, dark, model=None):

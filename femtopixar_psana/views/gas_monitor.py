@@ -87,7 +87,7 @@ def compare(gem_uj: np.ndarray, energy_uj: np.ndarray, error_uj: np.ndarray) -> 
     if r_high < _least_r(yy, noise_uj, found.xtcav_uj) or found.outliers > max(2, MOST_OUTLIERS * len(usual)):
         return replace(found, outcome=UNCORRELATED)
     sampling_uj = SIGMAS * np.std(y - x) / np.sqrt(len(x))
-    return replace(found, outcome=_outcome(found, noise_uj, sampling_uj))
+    return replace(found, outcome=_outcome(found, noise_uj, sampling_uj, float(np.sqrt(xx))))
 
 
 def _usual(x: np.ndarray, y: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -110,7 +110,7 @@ def _least_r(variance: float, noise_uj: float, mean_uj: float) -> float:
     return jitter / np.sqrt(variance * (jitter + max(jitter, (MONITOR_NOISE * mean_uj) ** 2)))
 
 
-def _outcome(found: Comparison, noise_uj: float, sampling_uj: float) -> str:
+def _outcome(found: Comparison, noise_uj: float, sampling_uj: float, monitor_rms_uj: float) -> str:
     """They agree if a line through zero, with a slope that is allowed, fits."""
     _, low, high = found.slope or (1.0, *SLOPES)
     if low > SLOPES[1] or high < SLOPES[0]:
@@ -121,5 +121,6 @@ def _outcome(found: Comparison, noise_uj: float, sampling_uj: float) -> str:
     least, most = sorted(slope * found.monitor_uj for slope in SLOPES)
     if least - harmless_uj - sampling_uj <= found.xtcav_uj <= most + harmless_uj + sampling_uj:
         return AGREES
-    # Where the XTCAV sees nothing, no factor explains a reading.
-    return OFFSET if abs(found.xtcav_uj) <= harmless_uj + sampling_uj else SCALE
+    # Where the XTCAV sees nothing, no factor explains a reading. One that jitters may be light, though.
+    unlit, steady = abs(found.xtcav_uj) <= harmless_uj, abs(found.monitor_uj) > SIGMAS * monitor_rms_uj
+    return OFFSET if unlit and steady else SCALE

@@ -53,43 +53,40 @@ class Numbers:
 
 
 class Detections(NamedTuple):
-    """Which pulses (shots, pulses) of the usable shots are no false alarms, and how many a shot has."""
+    """`found` (shots, pulses) are the pulses that stand above the noise, less those that only noise gives.
+
+    `paired` (shots) show the first two, if more shots do than false alarms explain.
+    """
 
     found: np.ndarray
+    paired: np.ndarray
     pulses: int
     lasing_share: float
-
-    @property
-    def lasing(self) -> np.ndarray:
-        return self.found.any(1)
-
-    @property
-    def paired(self) -> np.ndarray:
-        """The shots that show the first two pulses."""
-        return self.found[:, :2].all(1) & (self.pulses > 1)
 
 
 def detect(shots: Columns) -> Detections:
     """Tests the shots above the model's threshold against the number that noise would put there."""
     count = shots["pulse_count"]
     sigmas = shots["pulse_energy_uj"] / np.maximum(shots["pulse_energy_err_uj"], 1e-9)
-    ranks, slots = (-sigmas).argsort(1).argsort(1), sigmas.shape[1]
-    counted = ranks < count[:, None]
+    counted = (-sigmas).argsort(1).argsort(1) < count[:, None]
     strong = counted & (sigmas > STRONG_SIGMAS)
-    real = np.array([_beyond_noise(counted[:, slot], strong[:, slot]) for slot in range(slots)])
+    real = np.array([_beyond_noise(*each) for each in zip(counted.T, strong.T)])
+    found, paired = counted & real, np.zeros(len(count), bool)
     if not real.any():
-        return Detections(np.zeros_like(counted), 0, 0.0)
-    pulses = 1
-    while pulses < real.sum() and _beyond_noise(
-        count[count >= pulses] > pulses, strong[count >= pulses].sum(1) > pulses, slots - pulses
-    ):
-        pulses += 1
+        return Detections(found, paired, 0, 0.0)
     # Noise is as often below minus the threshold as above it, so that side counts this run's false alarms.
     mirrored = np.count_nonzero((sigmas < -sigmas[counted].min())[count == 0][:, real].any(1))
-    sure, seen = (np.count_nonzero(each[:, real].any(1)) for each in (strong, counted))
-    if sure and seen - sure - mirrored <= 3 * np.sqrt(2 * mirrored) and sure < len(count) / 2:
-        return Detections(counted & real & strong.any(1)[:, None], pulses, sure / len(count))
-    return Detections(counted & real, pulses, max(seen - mirrored, 1) / len(count))
+    seen, sure = found.any(1), (strong & real).any(1)
+    lasing, weak = seen.sum() - mirrored, seen.sum() - sure.sum()
+    if 0 < sure.sum() < len(count) / 2 and weak - mirrored <= 3 * np.sqrt(weak + mirrored):
+        found, lasing = found & sure[:, None], sure.sum()
+    either = counted[:, :2].any(1)
+    if real[:2].sum() == 2 and _beyond_noise(counted[either, :2].all(1), strong[either, :2].all(1)):
+        paired = found[:, :2].all(1)
+    pulses = int(real.sum())
+    while pulses > 1 + paired.any() and _in_turn(found, pulses):
+        pulses -= 1
+    return Detections(found, paired, pulses, max(int(lasing), 1) / len(count))
 
 
 def numbers_of(shots: Columns, zero_error_uj: float = 0.0) -> Numbers:
@@ -106,9 +103,11 @@ def numbers_of(shots: Columns, zero_error_uj: float = 0.0) -> Numbers:
         seen.lasing_share,
         tuple(_mean(each, zero_error_uj) if is_real else None for each, is_real in zip(energy_uj.T, real)),
         _mean(energy_uj.sum(1), zero_error_uj * np.sqrt(len(real))),
-        _ratio(energy_uj[:, 0], energy_uj[:, 1], zero_error_uj) if paired.any() else None,
+        _ratio(energy_uj[:, 0], energy_uj[:, 1], zero_error_uj)
+        if seen.pulses > 1 and real[:2].all()
+        else None,
         median_of(shots["delay_fs"][paired]),
-        median_of(shots["duration_fs"][seen.lasing]),
+        median_of(shots["duration_fs"][seen.found.any(1)]),
     )
 
 
@@ -138,9 +137,15 @@ def _ratio(first: np.ndarray, second: np.ndarray, common_error: float) -> Estima
     return Estimate(ratio, residual.error / below.value, residual.jitter / below.value)
 
 
-def _beyond_noise(counted: np.ndarray, strong: np.ndarray, chances: int = 1) -> bool:
+def _beyond_noise(counted: np.ndarray, strong: np.ndarray) -> bool:
     """A binomial test at each threshold: the lower finds weak lasing, and the higher rare lasing."""
     return any(
-        special.bdtrc(int(passed.sum()) - 1, len(passed), min(chances * rate, 1)) < P_VALUE
+        special.bdtrc(int(passed.sum()) - 1, len(passed), rate) < P_VALUE
         for passed, rate in ((counted, MOST_FALSE_ALARMS), (strong, MOST_STRONG_FALSE_ALARMS))
     )
+
+
+def _in_turn(found: np.ndarray, pulses: int) -> bool:
+    """Whether so many pulses meet under half as often as by chance, as when one takes either place."""
+    by_chance = np.sort(found.mean(0))[-pulses:].prod()
+    return special.bdtr(int(np.sum(found.sum(1) >= pulses)), len(found), by_chance / 2) < P_VALUE

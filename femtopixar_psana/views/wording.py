@@ -37,7 +37,7 @@ def headline(numbers: Numbers, steps: Sequence[Numbers]) -> str:
     elif span := _span(name, steps):
         text += f", {span} {word}"
     if numbers.lasing_share and numbers.lasing_share < NEARLY_ALL:
-        text += f", in {percent(numbers.lasing_share)} of the shots"
+        text += f", above the noise in {percent(numbers.lasing_share)} of the shots"
     return text + f", over {len(steps)} steps" * bool(steps)
 
 
@@ -54,7 +54,7 @@ def answer(numbers: Numbers, steps: Sequence[Numbers]) -> list[str]:
         empty = " and ".join(str(number) for number, each in enumerate(numbers.energy_uj, 1) if not each)
         sentences.append(f"The model looks for {slots} pulses, but finds only noise for number {empty}.")
     if real > (numbers.pulses or 0):
-        sentences.append(f"It finds {real} in turn, but no shot holds them all.")
+        sentences.append(f"It finds {real} in turn, but hardly a shot holds them all.")
     if numbers.ratio:
         sentences.append(f"Ratio of the mean energies, pulse 2 over pulse 1: {numbers.ratio}.")
     for name, label in (
