@@ -53,7 +53,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(usable, page, model_file
         file["UserDataCfg/femtopixar/dark_source"][()] = f"</td><script>document.title=1</script>{MARKUP}"
     assert visit(page, result).startswith("Two pulses" if usable else "No usable shot")
     assert MARKUP in page.title() and page.inner_text("body").count(MARKUP) == 3
-    stamps = re.findall(r"Timestamp (\d+), row (\d+), 20\d\d-", page.inner_text("#shots"))
+    stamps = re.findall(r"Timestamp (\d+)\s+Row (\d+), 20\d\d-", page.inner_text("#shots"))
     assert len(stamps) == page.locator("#shots img").count() >= (3 if usable else 1)
     assert all(shots[int(row)].timestamp == int(stamp) for stamp, row in stamps)
     if usable:
@@ -79,7 +79,7 @@ def test_a_lasing_off_run_shows_no_delay_or_duration(page, model_file, off_shots
 
 @pytest.mark.browser
 def test_one_pulse_under_a_model_for_two(page, model_file, tmp_path):
-    shots = shots_of(300, 6, slots_fs=fp.Beamline().slots_fs[:1])[0]
+    shots = shots_of(300, 6, pulse_uj=np.array([30.0, 0.0]))[0]
     assert visit(page, analysed(tmp_path, shots, model_file)).startswith("One pulse")
     assert not re.search("delay|ratio of", page.inner_text("body"), re.I)
 
@@ -116,7 +116,8 @@ def test_a_scan_is_drawn_against_its_variable(model_file, scored, tmp_path):
 
 @pytest.mark.parametrize(("datasets", "label"), [({}, "clock time"), ({"timestamp": None}, "event")])
 def test_the_history_has_clock_time_if_it_can(datasets, label, model_file, scored, tmp_path):
-    run = Run(fp.load(analysed(tmp_path, scored[0][:60], model_file, "--use", "head=negative", **datasets)))
+    run = Run(fp.load(analysed(tmp_path, scored[0][:60], model_file, **datasets)))
+    run.result.about["head"] = "negative"
     for figure in figures.history(run).values():
         (ax,) = figure.axes
         assert ax.get_xlabel().startswith(label)
@@ -156,6 +157,7 @@ def test_pictures_are_left_out_if_their_source_is_not_as_it_was(model_file, scor
 def test_a_long_run_is_not_read_through_for_its_pictures(model_file, scored, tmp_path, monkeypatch):
     result, counts, shots = analysed(tmp_path, scored[0][:100], model_file), [], FrameFile.shots
     monkeypatch.setattr(report, "WALKED_EVENTS", 20)
+    monkeypatch.setattr(report, "FEWEST_FRAMES", 5)
     monkeypatch.setattr(
         FrameFile, "shots", lambda self, wanted: counts.append(self.count) or shots(self, wanted)
     )

@@ -124,6 +124,10 @@ def test_a_dark_run_is_a_problem_only_where_beam_is_expected(model_file, scored,
     assert f"--dark '{source}'" in said and "needs a dark" not in said and "bad_c" not in said
     with pytest.raises(fp.InputError, match="1 problem"):
         command("check", source, "--model", model_file)
+    command("check", write_frames(tmp_path / "bare.h5", empty, fs_per_px=None, charge_pc=None))
+    assert "This is a dark run" in capsys.readouterr().out
+    with pytest.raises(fp.InputError, match="has no /fs_per_px"):
+        command("check", write_frames(tmp_path / "bare.h5", scored[0][:3], fs_per_px=None))
     assert "no_bunch" in problems([replace(scored[0][0], image=frame.image) for frame in empty], None)
 
 
@@ -152,8 +156,8 @@ def test_several_reasons_add_up_to_a_problem(dark, scored):
 
 def test_check_without_a_model_imports_no_torch(scored, tmp_path):
     source = write_frames(tmp_path / "on.h5", scored[0][:12])
-    done = succeeded(tampered("sys.modules['torch'] = sys.modules['matplotlib'] = None", "check", source))
-    assert "The data are sound" in done.stdout
+    code = "import atexit; atexit.register(lambda: print({'torch', 'matplotlib'} & set(sys.modules)))"
+    assert succeeded(tampered(code, "check", source)).stdout.endswith("a model on them.\nset()\n")
 
 
 def test_show_picks_shots_in_each_way(model_file, scored, rows, tmp_path, monkeypatch):

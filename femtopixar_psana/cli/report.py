@@ -28,6 +28,7 @@ from .finding_shots import as_analysed, opened, shown_rows
 SUFFIXES = ".html", ".htm", ""
 # A source finds a shot by walking its events, and some must read every frame on the way.
 WALKED_EVENTS, READ_FRAMES = 20_000, 2000
+FEWEST_FRAMES, MOST_WALKED_EVENTS = 100, 200_000  # where few events have a frame
 PICTURE_SECONDS = 30.0  # for a method that is slow
 
 
@@ -62,11 +63,11 @@ def _checked_result(options: Namespace) -> Result:
 
 def _reachable_rows(result: Result) -> int:
     """How many of the first rows can be read again within seconds."""
-    about, framed = result.about, np.flatnonzero(result["status"][:WALKED_EVENTS] != Status.NO_FRAME)
+    about, status = result.about, result["status"][:MOST_WALKED_EVENTS]
+    frames = np.cumsum(status != Status.NO_FRAME)
+    rows = min(len(status), max(WALKED_EVENTS, int(frames.searchsorted(FEWEST_FRAMES, "right"))))
     unindexed = LAG in about["settings"]["use"] or about["source"].endswith((".xtc", ".xtc2"))
-    if unindexed and len(framed) > READ_FRAMES:
-        return int(framed[READ_FRAMES])
-    return min(len(result["status"]), WALKED_EVENTS)
+    return min(rows, int(frames.searchsorted(READ_FRAMES, "right"))) if unindexed else rows
 
 
 def _read_shots(result: Result, reachable: int, rows: Mapping[str, int]) -> dict[str, Shown]:

@@ -63,6 +63,10 @@ class Detections(NamedTuple):
     pulses: int
     lasing_share: float
 
+    @property
+    def lasing(self) -> np.ndarray:
+        return self.found.any(1)
+
 
 def detect(shots: Columns) -> Detections:
     """Tests the shots above the model's threshold against the number that noise would put there."""
@@ -107,7 +111,7 @@ def numbers_of(shots: Columns, zero_error_uj: float = 0.0) -> Numbers:
         if seen.pulses > 1 and real[:2].all()
         else None,
         median_of(shots["delay_fs"][paired]),
-        median_of(shots["duration_fs"][seen.found.any(1)]),
+        median_of(shots["duration_fs"][seen.lasing]),
     )
 
 

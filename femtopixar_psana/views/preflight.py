@@ -113,8 +113,8 @@ def inspect_run(shots: Iterable[Shot], dark: Dark | None, model: Model | None) -
             yield Finding(OK, "bunches", f"{bunches_seen} apart, on {showing} of {counts[Status.OK]} frames")
         yield lag_finding(lights, charge_pc)
     if np.isfinite(gem_uj).any():
-        share = percent(np.isfinite(gem_uj).mean())
-        yield Finding(OK, "gas monitor", f"{_median(gem_uj):.1f} uJ, on {share} of the events")
+        share = percent(np.isfinite(gem_uj[status != Status.NO_FRAME]).sum() / max(frames, 1))
+        yield Finding(OK, "gas monitor", f"{_median(gem_uj):.1f} uJ, with {share} of the frames")
     else:
         yield Finding(
             WARNING, "gas monitor", "no readings, so results go unchecked; name one with --use gem=NAME"
@@ -127,6 +127,10 @@ def inspect_run(shots: Iterable[Shot], dark: Dark | None, model: Model | None) -
         yield Finding(OK, "model's mode", model.mode)
         yield from _model_findings(trial.rows[: trial.tried], trial.about)
         yield Finding(LEVELS[verdict.level], VERDICT, verdict.plain())
+
+
+def is_dark(findings: Iterable[Finding]) -> bool:
+    return any(each.topic == KIND and each.text.startswith(run_kind.DARK) for each in findings)
 
 
 def lag_finding(light: np.ndarray, charge_pc: np.ndarray) -> Finding:

@@ -120,6 +120,6 @@ def _draw_power(ax: Axes, inspection: Inspection, trusted: bool) -> None:
     if row["pulse_count"] == len(centres_fs) == 1:
         delay = f", {row['duration_fs']:.1f} ± {row['duration_err_fs']:.1f} fs from 10% to 90%"
     ax.set(ylabel="X-ray power (GW)")
-    title = f"{'' if trusted else 'not to be trusted: '}{energies} µJ{delay}"
-    ax.set_title(fill(title, TITLE_LETTERS), fontsize="medium")
+    warning = "" if trusted else "not to be trusted:\n"
+    ax.set_title(warning + fill(f"{energies} µJ{delay}", TITLE_LETTERS), fontsize="medium")
     ax.legend(loc="upper left", fontsize="x-small")

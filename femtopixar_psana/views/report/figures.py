@@ -122,7 +122,8 @@ def history(run: Run) -> dict[str, Figure]:
         for name, values in series.items():
             ax.plot(at / unit, values, ".-", label=name)
         if len(series) > 1:
-            ax.legend(fontsize="small")
+            ax.set_ymargin(0.3)
+            ax.legend(loc="upper center", ncols=2, fontsize="small")
         ax.set(ylabel=label)
         return ax
 
@@ -131,6 +132,8 @@ def history(run: Run) -> dict[str, Figure]:
         if monitor := run.verdict.gas_monitor:
             sound = run.good.copy()
             sound[run.good] = monitor.kept
+            if len(series) > 1:
+                series["their sum"] = means(result["total_energy_uj"], run.good)
             series["gas monitor"] = means(result["gem_uj"], sound)
         draw("Energy", "mean energy (µJ)", series)
     if run.paired.any():

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...analysis.segments import ADAPTED, FITS, explain
 from ...core.formatting import format_values
+from ...core.head import NEGATIVE, POSITIVE, UNKNOWN
 from ...core.sampling import subsample
 from ...core.status import ADVICE, Status
 from ...files.loading import Result
@@ -27,6 +28,12 @@ from .scan import MOST_LISTED, scan_markup, step_name, variables_by_step
 from .shots import Frames, shots_markup
 
 UNRELIABLE = "Unreliable: these plots show only the shots that are left, which may be few or unlike the rest."
+ORDER = {
+    NEGATIVE: "Pulse 1 is on the left of the time axis, toward the head, so it reaches the sample first.",
+    POSITIVE: "Pulse 1 is on the left of the time axis, toward the tail, so it reaches the sample last.",
+    UNKNOWN: "Pulse 1 is on the left of the time axis. Which pulse reaches the sample first is not known; "
+    "`--use head=` records it.",
+}
 HOLDS = {True: "holds", False: "fails", None: "untested"}
 
 
@@ -41,7 +48,13 @@ def report_page(run: Run, frames: Frames, resolution_fs: float | None = None) ->
     one_duration = run.reliable and (verdict.numbers.duration_fs or not verdict.steps)
     sections = [
         section("steps", "Each step of the scan", scan_markup(run)),
-        section("pulses", "Pulses", caveat, plots(figures.pulses(run) if usable else {})),
+        section(
+            "pulses",
+            "Pulses",
+            caveat,
+            paragraphs(ORDER[result.head] * bool(run.paired.any())),
+            plots(figures.pulses(run) if usable else {}),
+        ),
         section(
             "power",
             "Power and duration",

@@ -58,7 +58,7 @@ def _line(step: Step, variables: Mapping[str, Any]) -> list[str]:
         *line,
         str(numbers.pulses),
         percent(numbers.lasing_share or 0.0),
-        " and ".join(str(each or "none") for each in numbers.energy_uj),
+        " and ".join(str(each or "none") for each in numbers.energy_uj) * bool(numbers.pulses),
         *(str(each or "") for each in (numbers.ratio, numbers.delay_fs, numbers.duration_fs)),
     ]
 

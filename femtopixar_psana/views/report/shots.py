@@ -35,7 +35,7 @@ def shots_markup(run: Run, frames: Frames) -> str:
     except InputError as error:
         return markup.paragraphs(f"The pictures of shots are left out: {error}.")
     cards = (
-        markup.card(title, draw_shots({"": shown[title]}, run.result.head), _identity(run, row))
+        markup.card(title, draw_shots({"": shown[title]}, run.result.head), *_identity(run, row))
         for title, row in chosen.items()
     )
     return markup.paragraphs(among) + markup.grid(cards)
@@ -61,14 +61,14 @@ def choose_rows(run: Run, rows: int) -> dict[str, int]:
     ]
     # An empty screen is worth a picture only if there is nothing else to see.
     for each in [each for each in flagged if each != Status.NO_BUNCH or not len(usual)][:ODD_STATUSES]:
-        chosen[int(np.argmax(status == each))] = f"Odd: the first that is flagged {each.label}"
+        chosen[int(np.argmax(status == each))] = f"Odd: flagged {each.label}"
     return {title: row for row, title in chosen.items()}
 
 
-def _identity(run: Run, row: int) -> str:
-    text = f"Timestamp {run.result['timestamp'][row]}, row {row}"
+def _identity(run: Run, row: int) -> tuple[str, str]:
+    text = f"Row {row}"
     if run.verdict.steps:
         text += f", step {run.result['step'][row]}"
     if run.seconds is not None and np.isfinite(run.seconds[row]):
         text += f", {format_time(run.seconds[row])}"
-    return text
+    return f"Timestamp {run.result['timestamp'][row]}", text
