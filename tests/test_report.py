@@ -1,6 +1,7 @@
 """The report, in a browser."""
 
 import re
+from copy import deepcopy
 from dataclasses import replace
 
 import h5py
@@ -10,10 +11,12 @@ from support import command, shots_of, write_frames
 
 import femtopixar_psana as fp
 from femtopixar_psana.cli import report
+from femtopixar_psana.simulation import beam
 from femtopixar_psana.sources.frames import FrameFile
 from femtopixar_psana.views.report import figures, scan
 from femtopixar_psana.views.report.run import Run
 from femtopixar_psana.views.report.shots import choose_rows
+from femtopixar_psana.views.verdict import judge
 
 MARKUP = "<img src=x onerror=document.title=1> $a$ &amp;"
 PHONE_PX, DESK_PX = 360, 1280
@@ -57,7 +60,9 @@ def test_the_report_stands_alone_and_keeps_text_as_text(usable, page, model_file
     assert len(stamps) == page.locator("#shots img").count() >= (3 if usable else 1)
     assert all(shots[int(row)].timestamp == int(stamp) for stamp, row in stamps)
     if usable:
-        assert "intercept" in page.inner_text("#evidence")
+        assert (
+            "intercept" in page.inner_text("#evidence") and page.locator("#evidence .holds img").count() == 4
+        )
     else:
         assert "bad_charge" in page.inner_text("#losses") and "bad_charge" in page.inner_text("#shots")
 
@@ -78,8 +83,12 @@ def test_a_lasing_off_run_shows_no_delay_or_duration(page, model_file, off_shots
 
 
 @pytest.mark.browser
-def test_one_pulse_under_a_model_for_two(page, model_file, tmp_path):
-    shots = shots_of(300, 6, pulse_uj=np.array([30.0, 0.0]))[0]
+def test_one_pulse_under_a_model_for_two(page, model_file, tmp_path, monkeypatch):
+    fire, first_slot = beam._fire, np.array([1, 0])
+    monkeypatch.setattr(
+        beam, "_fire", lambda b, fs, pc, lasing, *rest: fire(b, fs, pc, lasing * first_slot, *rest)
+    )
+    shots = shots_of(300, 6)[0]
     assert visit(page, analysed(tmp_path, shots, model_file)).startswith("One pulse")
     assert not re.search("delay|ratio of", page.inner_text("body"), re.I)
 
@@ -104,6 +113,19 @@ def test_a_scan_has_a_line_for_each_step_and_red_plots_are_marked(
     assert (
         float(lines[0][6].split()[0]) == pytest.approx(20, abs=1) and page.locator("#steps img").count() == 5
     )
+
+
+def test_evidence_that_fails_lowers_the_verdict(model, model_file, rows, scored, tmp_path):
+    result = analysed(tmp_path, scored[0][:60], model_file)
+    with h5py.File(result, "a") as file:
+        file["femtopixar/pulse_s1_energy_uj"][:] *= 2
+    page = reported(result).read_text("utf-8")
+    assert 'class="doubtful"' in page and "A test on your own data fails" in page
+    assert page.count('<figure class="fails"') == 1
+    info = deepcopy(model.info)
+    assert judge(rows, {"model": info}).level == "good"
+    info["evidence"]["null"]["pulses"][0]["energy_uj"]["mean"] = 9.0
+    assert "reads 9.0 uJ, and not zero" in judge(rows, {"model": info}).plain()
 
 
 def test_a_scan_is_drawn_against_its_variable(model_file, scored, tmp_path):

@@ -126,7 +126,7 @@ def test_a_dark_run_is_a_problem_only_where_beam_is_expected(model_file, scored,
         command("check", source, "--model", model_file)
     command("check", write_frames(tmp_path / "bare.h5", empty, fs_per_px=None, charge_pc=None))
     assert "This is a dark run" in capsys.readouterr().out
-    with pytest.raises(fp.InputError, match="has no /fs_per_px"):
+    with pytest.raises(fp.InputError, match="has no fs_per_px"):
         command("check", write_frames(tmp_path / "bare.h5", scored[0][:3], fs_per_px=None))
     assert "no_bunch" in problems([replace(scored[0][0], image=frame.image) for frame in empty], None)
 

@@ -20,9 +20,11 @@ import numpy as np
 from ..analysis.segments import ADAPTED, FITS, FLAGGED
 from ..core.status import WITHOUT_BUNCH, Status
 from . import gas_monitor, wording
+from .evidence_checks import failures_of
 from .gas_monitor import Comparison
 from .losses import BAD_LOSS, DOUBTFUL_LOSS, count_statuses, main_loss
 from .numbers import FEWEST_SHOTS, Columns, Numbers, numbers_of
+from .self_tests import injection_check, null_check
 
 if TYPE_CHECKING:
     from ..files.loading import Result
@@ -49,6 +51,7 @@ REMEDIES = {
     "too few": f"It takes {FEWEST_SHOTS} usable shots: take a longer run, or read more of it.",
     "no lasing": "That is as it should be for a lasing-off run. Otherwise, ask whether the FEL was lasing.",
     "rare lasing": "If more should lase, have the FEL tuned. Select on `pulse_count` for times and widths.",
+    "evidence": "Take a new lasing-off run, and train again.",
     gas_monitor.SCALE: "Check the monitor's calibration, and the XTCAV's dispersion and charge.",
     gas_monitor.OFFSET: "Check the monitor's pedestal with the beam off. If that is right, take a new "
     "lasing-off run and train again.",
@@ -77,7 +80,7 @@ class Verdict:
     """`level` is GOOD, DOUBTFUL or BAD (green, amber or red), and `concerns` say why, the worst first.
 
     `numbers` holds None for all that is not so or not reliable, and so for everything under a red verdict.
-    `answer` puts them into sentences, and `remarks` say what they rest on. `steps` is empty unless the run
+    `answer` puts them into sentences, and `remarks` say what they rest on, the gas monitor last. `steps` is empty unless the run
     is a scan; each is judged by itself, so a sound step of a red run has its numbers.
     """
 
@@ -150,7 +153,7 @@ def judge(rows: Result | np.ndarray, about: Mapping[str, Any] | None = None) -> 
         )
     else:
         monitor_remark = "There are no gas-monitor readings to check against, or they never change."
-    concerns += _of_gas_monitor(monitor) + _of_lasing(numbers)
+    concerns += _of_evidence(rows, about) + _of_gas_monitor(monitor) + _of_lasing(numbers)
     by_step = [step.numbers for step in steps]
     return Verdict(
         DOUBTFUL if concerns else GOOD,
@@ -188,6 +191,22 @@ def _of_reading(counts: Counter[Status], fault: str | None) -> list[Concern]:
             Concern(BAD if loss >= BAD_LOSS else DOUBTFUL, share, f"The main reason is {reason}.")
         )
     return concerns
+
+
+def _of_evidence(rows: Result | np.ndarray, about: Mapping[str, Any]) -> list[Concern]:
+    """An array has only its models' own tests. A result is also compared with plain S1."""
+    if isinstance(rows, np.ndarray):
+        models = [
+            segment if segment["outcome"] == ADAPTED else about.get("model", {})
+            for segment in segments_of(about) or [{"outcome": FITS}]
+            if segment["outcome"] != FLAGGED
+        ]
+        checks = [test(model.get("evidence")) for test in (null_check, injection_check) for model in models]
+        failures = list(dict.fromkeys(check.sentences[0] for check in checks if check.holds is False))
+    else:
+        failures = failures_of(rows)
+    detail = " ".join([*failures, REMEDIES["evidence"]])
+    return [Concern(DOUBTFUL, "A test on your own data fails", detail)] * bool(failures)
 
 
 def _of_lasing(numbers: Numbers) -> list[Concern]:

@@ -17,6 +17,7 @@ from ...core.status import ADVICE, Status
 from ...files.loading import Result
 from ..clock import format_time
 from ..durations import durations_of
+from ..evidence import evidence_of
 from ..gas_monitor import AGREES
 from ..losses import count_statuses
 from ..numbers import FEWEST_SHOTS
@@ -28,13 +29,14 @@ from .scan import MOST_LISTED, scan_markup, step_name, variables_by_step
 from .shots import Frames, shots_markup
 
 UNRELIABLE = "Unreliable: these plots show only the shots that are left, which may be few or unlike the rest."
+TOO_FEW_TO_COMPARE = "Not compared, as too few of the shots are usable."
 ORDER = {
     NEGATIVE: "Pulse 1 is on the left of the time axis, toward the head, so it reaches the sample first.",
     POSITIVE: "Pulse 1 is on the left of the time axis, toward the tail, so it reaches the sample last.",
     UNKNOWN: "Pulse 1 is on the left of the time axis. Which pulse reaches the sample first is not known; "
     "`--use head=` records it.",
 }
-HOLDS = {True: "holds", False: "fails", None: "untested"}
+HOLDS = {True: "holds", False: "fails", None: ""}
 
 
 def report_page(run: Run, frames: Frames, resolution_fs: float | None = None) -> str:
@@ -62,7 +64,7 @@ def report_page(run: Run, frames: Frames, resolution_fs: float | None = None) ->
             paragraphs(*durations.sentences() if one_duration else ()),
             plots(power),
         ),
-        section("evidence", "Evidence from your own data", _evidence(run)),
+        section("evidence", "Evidence from your own data", caveat, _evidence(run)),
         section("history", "Over the run", caveat, plots(figures.history(run))),
         section("shots", "Single shots", shots_markup(run, frames)),
         section("losses", "Events lost", _losses(result) or paragraphs("None.")),
@@ -88,11 +90,17 @@ def _when(run: Run) -> str:
 
 
 def _evidence(run: Run) -> str:
-    cards = []
+    title = "Against the gas monitor"
     if monitor := run.verdict.gas_monitor:
-        figure, holds = figures.gas_monitor(run, monitor), HOLDS[monitor.outcome == AGREES]
-        cards.append(markup.card("Against the gas monitor", figure, monitor.sentence(), kind=holds))
-    return markup.grid(cards)
+        holds = HOLDS[monitor.outcome == AGREES]
+        first = markup.card(title, figures.gas_monitor(run, monitor), monitor.sentence(), kind=holds)
+    else:
+        first = markup.card(title, None, run.verdict.remarks[-1] if run.reliable else TOO_FEW_TO_COMPARE)
+    others = (
+        markup.card(each.title, each.figure, " ".join(each.sentences), kind=HOLDS[each.holds])
+        for each in evidence_of(run.result)
+    )
+    return markup.grid([first, *others])
 
 
 def _losses(result: Result) -> str:
