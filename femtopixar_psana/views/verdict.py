@@ -80,8 +80,8 @@ class Verdict:
     """`level` is GOOD, DOUBTFUL or BAD (green, amber or red), and `concerns` say why, the worst first.
 
     `numbers` holds None for all that is not so or not reliable, and so for everything under a red verdict.
-    `answer` puts them into sentences, and `remarks` say what they rest on, the gas monitor last. `steps` is empty unless the run
-    is a scan; each is judged by itself, so a sound step of a red run has its numbers.
+    `answer` puts them into sentences, and `remarks` say what they rest on, the gas monitor last. `steps` is
+    empty unless the run is a scan; each is judged by itself, so a sound step of a red run has its numbers.
     """
 
     level: str
