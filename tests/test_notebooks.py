@@ -8,8 +8,6 @@ import tracemalloc
 from dataclasses import replace
 
 import h5py
-import nbclient
-import nbformat
 import numpy as np
 import pytest
 import xarray
@@ -282,12 +280,15 @@ def test_models_of_a_whole_bunch_and_of_twins_present_themselves(taper, twin):
 
 
 def test_the_notebook_is_stored_without_outputs():
-    nbformat.validate(notebook := nbformat.read(NOTEBOOK, 4))
-    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+    cells = json.loads(NOTEBOOK.read_bytes())["cells"]
+    assert cells and not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
 
 
 @pytest.mark.slow
 def test_the_notebook_finds_the_true_means_which_a_cut_would_miss(tmp_path, monkeypatch):
+    import nbclient  # only the environment that runs the slow tests has these
+    import nbformat
+
     for name in ("IPYTHONDIR", "JUPYTER_DATA_DIR"):  # so the kernel is this Python, whatever the user's is
         monkeypatch.setenv(name, str(tmp_path))
     at_start = "ignore:There is no current event loop:DeprecationWarning"  # ipykernel's own
