@@ -91,6 +91,9 @@ def test_one_pulse_under_a_model_for_two(page, model_file, tmp_path, monkeypatch
     shots = shots_of(300, 6)[0]
     assert visit(page, analysed(tmp_path, shots, model_file)).startswith("One pulse")
     assert not re.search("delay|ratio of", page.inner_text("body"), re.I)
+    run = Run(fp.load(tmp_path / "r.h5"))
+    odd = [row for title, row in choose_rows(run, 300).items() if "duration" in title]
+    assert run.result["pulse_count"].max() == 2 and run.result["pulse_count"][odd].tolist() == [1]
 
 
 @pytest.mark.browser

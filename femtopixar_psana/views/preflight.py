@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 OK, WARNING, PROBLEM = "ok", "WARNING", "PROBLEM"
 LEVELS = {GOOD: OK, DOUBTFUL: WARNING, BAD: PROBLEM}
-KIND, VERDICT = "kind of run", "verdict"
+KIND, SAME_SHOT, VERDICT = "kind of run", "same shot", "verdict"
 LAGS = range(-4, 5)
 FEWEST_FOR_LAG, LAG_SIGMAS, TREND_SHOTS = 30, 4.0, 21
 NOTABLE_SHARE = 0.02
@@ -147,12 +147,12 @@ def lag_finding(light: np.ndarray, charge_pc: np.ndarray) -> Finding:
     sigmas, r = found.get(lag, (0.0, 0.0))
     if sigmas < LAG_SIGMAS or (lag and sigmas - found.get(0, (0.0,))[0] < LAG_SIGMAS):
         text = "cannot tell: light and charge show too little common jitter; try more --max-shots"
-        return Finding(WARNING, "same shot", text)
+        return Finding(WARNING, SAME_SHOT, text)
     if lag == 0:
-        return Finding(OK, "same shot", f"light follows the charge of its own event (r = {r:.2f})")
+        return Finding(OK, SAME_SHOT, f"light follows the charge of its own event (r = {r:.2f})")
     return Finding(
         PROBLEM,
-        "same shot",
+        SAME_SHOT,
         f"light follows the charge of {abs(lag)} event(s) {'later' if lag > 0 else 'earlier'} (r = "
         f"{r:.2f}), so "
         f"frames get another shot's timestamp; pass --use lag={-lag} (added to any lag given), "

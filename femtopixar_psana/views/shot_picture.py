@@ -116,10 +116,10 @@ def _draw_power(ax: Axes, inspection: Inspection, trusted: bool) -> None:
     energies = ", ".join(
         f"{e:.1f} ± {s:.1f}" for e, s in zip(row["pulse_energy_uj"], row["pulse_energy_err_uj"])
     )
-    delay = f", {row['delay_fs']:.1f} fs apart" if row["pulse_count"] >= 2 else ""
+    delay = f"\n{row['delay_fs']:.1f} fs apart" if row["pulse_count"] >= 2 else ""
     if row["pulse_count"] == len(centres_fs) == 1:
-        delay = f", {row['duration_fs']:.1f} ± {row['duration_err_fs']:.1f} fs from 10% to 90%"
+        delay = f"\n{row['duration_fs']:.1f} ± {row['duration_err_fs']:.1f} fs from 10% to 90%"
     ax.set(ylabel="X-ray power (GW)")
     warning = "" if trusted else "not to be trusted:\n"
-    ax.set_title(warning + fill(f"{energies} µJ{delay}", TITLE_LETTERS), fontsize="medium")
+    ax.set_title(f"{warning}{energies} µJ{delay}", fontsize="medium")
     ax.legend(loc="upper left", fontsize="x-small")

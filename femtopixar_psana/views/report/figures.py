@@ -100,7 +100,7 @@ def gas_monitor(run: Run, found: Comparison) -> Figure:
 
 
 def history(run: Run) -> dict[str, Figure]:
-    """Each point is the mean of as many frames, however few of the events have one."""
+    """Each point is of as many frames, however few of the events have one."""
     result, figures = run.result, {}
     framed = result["status"] != Status.NO_FRAME
     if not framed.any():
@@ -112,6 +112,11 @@ def history(run: Run) -> dict[str, Figure]:
         chosen = chosen & np.isfinite(values)
         counts = np.bincount(stretch[chosen], minlength=points)
         return np.bincount(stretch[chosen], values[chosen], points) / np.where(counts, counts, np.nan)
+
+    def medians(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        chosen = chosen & np.isfinite(values)
+        parts = np.split(values[chosen], stretch[chosen].searchsorted(range(1, points)))
+        return np.array([np.median(part) if len(part) else np.nan for part in parts])
 
     when = np.arange(len(framed)) if run.seconds is None else run.seconds
     at, span = means(when, framed), (float(np.nanmin(when)), float(np.nanmax(when)))
@@ -137,9 +142,9 @@ def history(run: Run) -> dict[str, Figure]:
             series["gas monitor"] = means(result["gem_uj"], sound)
         draw("Energy", "mean energy (µJ)", series)
     if run.paired.any():
-        draw("Delay", "mean delay (fs)", {"": means(result["delay_fs"], run.paired)})
+        draw("Delay", "median delay (fs)", {"": medians(result["delay_fs"], run.paired)})
     elif np.isfinite(result["duration_fs"][run.lasing]).any():
-        draw("Duration", "mean duration (fs)", {"": means(result["duration_fs"], run.lasing)})
+        draw("Duration", "median duration (fs)", {"": medians(result["duration_fs"], run.lasing)})
     draw("Usable frames", "usable (%)", {"": 100 * means(run.good, framed)}).set_ylim(-3, 103)
     return figures
 

@@ -30,11 +30,12 @@ from .shots import Frames, shots_markup
 
 UNRELIABLE = "Unreliable: these plots show only the shots that are left, which may be few or unlike the rest."
 TOO_FEW_TO_COMPARE = "Not compared, as too few of the shots are usable."
+EMPTY_MASK = "Noise where the model looks for a pulse that is not there lengthens some weak shots."
 ORDER = {
     NEGATIVE: "Pulse 1 is on the left of the time axis, toward the head, so it reaches the sample first.",
     POSITIVE: "Pulse 1 is on the left of the time axis, toward the tail, so it reaches the sample last.",
     UNKNOWN: "Pulse 1 is on the left of the time axis. Which pulse reaches the sample first is not known; "
-    "`--use head=` records it.",
+    "--use head=negative or positive records it.",
 }
 HOLDS = {True: "holds", False: "fails", None: ""}
 
@@ -62,6 +63,7 @@ def report_page(run: Run, frames: Frames, resolution_fs: float | None = None) ->
             "Power and duration",
             caveat,
             paragraphs(*durations.sentences() if one_duration else ()),
+            paragraphs(EMPTY_MASK * bool(run.lasing.any() and not run.found.any(0).all())),
             plots(power),
         ),
         section("evidence", "Evidence from your own data", caveat, _evidence(run)),

@@ -21,7 +21,7 @@ class Run:
         seen = detect({name: result[name][self.good] for name in JUDGED_COLUMNS})
         self.found = np.zeros(result["pulse_energy_uj"].shape, bool)
         self.found[self.good] = seen.found
-        self.lasing, self.paired = self.found.any(1), self.good.copy()
+        self.lasing, self.paired = np.asarray(self.found.any(1)), self.good.copy()
         self.paired[self.good] = seen.paired
 
     @property

@@ -68,7 +68,7 @@ def _figures(
 ) -> dict[str, Figure]:
     (axis, at), figures = _axis(steps, variables), {}
     energies = {
-        f"pulse {slot + 1}": [step.numbers.energy_uj[slot] if step.numbers.pulses else None for step in steps]
+        f"pulse {slot + 1}": [dict(enumerate(step.numbers.energy_uj)).get(slot) for step in steps]
         for slot in range(run.found.shape[1])
     }
     drawn: tuple[tuple[str, str, Mapping[str, Sequence[Estimate | None]]], ...] = (

@@ -45,6 +45,8 @@ def choose_rows(run: Run, rows: int) -> dict[str, int]:
     """Among the first `rows`, by their titles. No row is chosen twice."""
     result, chosen = run.result, {}
     status, lasing = result["status"][:rows], run.lasing[:rows]
+    # A false alarm would be drawn as a second pulse, with a delay.
+    lasing = lasing & (result["pulse_count"][:rows] == run.found[:rows].sum(1))
     usual = np.flatnonzero(lasing if lasing.any() else status == Status.OK)
     if len(usual):
         names = ("pulse_energy_uj", "duration_fs") if lasing.any() else ("pulse_energy_uj",)
@@ -52,8 +54,10 @@ def choose_rows(run: Run, rows: int) -> dict[str, int]:
         low, middle, high = np.quantile(values, (0.25, 0.5, 0.75), axis=0)
         distance = np.square((values - middle) / np.where(high > low, high - low, np.inf))
         chosen[int(usual[distance.sum(1).argmin()])] = "A typical shot"
-        strongest = "The strongest shot" if lasing.any() else "The largest reading, which is noise"
-        chosen.setdefault(int(usual[result["total_energy_uj"][usual].argmax()]), strongest)
+        strongest = "The strongest shot" if lasing.any() else "The largest reading"
+        chosen.setdefault(
+            int(np.where(status == Status.OK, result["total_energy_uj"][:rows], -np.inf).argmax()), strongest
+        )
         if lasing.any() and distance[:, -1].any():
             chosen.setdefault(int(usual[distance[:, -1].argmax()]), "Odd: the most unusual duration")
     flagged = [
