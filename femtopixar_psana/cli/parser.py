@@ -9,6 +9,7 @@ from ..methods.common.settings import EQUATIONS, KINDS, METHODS, PRESETS, TEST_S
 from ..methods.paper.numbers import STUDIED_MASKS_PX
 from ..simulation.setups import SETUPS
 from ..sources.address import FORMS
+from ..views.monitor.window import USUAL_FRAMES
 from . import arguments as add
 from .arguments import natural, path, positive, rate
 
@@ -149,7 +150,17 @@ def _monitor(parser: ArgumentParser) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="default %(default)s; the page has no password")
     parser.add_argument("--port", type=natural, default=8050, help="default %(default)s; 0 takes a free one")
     parser.add_argument(
-        "--replay-hz", type=rate, default=120, metavar="HZ", help="for a finished run (default %(default)s)"
+        "--replay-hz",
+        type=rate,
+        default=120,
+        metavar="HZ",
+        help="frames a second, for a finished run (default %(default)s)",
+    )
+    parser.add_argument(
+        "--window",
+        default=str(USUAL_FRAMES),
+        metavar="FRAMES",
+        help="for the statistics, until a viewer chooses another (default %(default)s)",
     )
 
 

@@ -1,4 +1,4 @@
-"""The process that reads and analyses. It sends small messages, and never frames."""
+"""The process that reads and analyses. It sends small messages, and never whole frames."""
 
 from __future__ import annotations
 
@@ -6,79 +6,81 @@ import os
 import signal
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from math import inf
 from multiprocessing.connection import Connection
-from typing import Any
 
-import cv2
 import numpy as np
-from numpy.lib.recfunctions import repack_fields
 
 from ...analysis.analyzer import Analyzer
+from ...core.columns import columns_of
 from ...core.shot import Shot
-from ...core.status import Rejected, Status
-from ...imaging.bunch import find_bunch
-from ...imaging.slices import row_energy_mev, slice_bunch
+from ...core.status import Status
 from ...parallel.devices import claim
+from .history import LOST_SECONDS
+from .messages import Batch
+from .pictures import picture_of
 
 BATCH_SECONDS, PICTURE_SECONDS = 0.1, 0.2
-PICTURE_SIDE_PX = 160
-SCALARS = ["timestamp", "status", "pulse_energy_uj", "pulse_ratio", "delay_fs", "duration_fs", "pulse_count"]
 
 
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """`picture` is of the latest bunch, now and then."""
-
-    rows: np.ndarray
-    picture: dict[str, Any] | None
-
-
-def run_feed(analyzer: Analyzer, shots: Iterable[Shot], batch_shots: int, sink: Connection) -> None:
+def run_feed(analyzer: Analyzer, shots: Iterable[Shot], batch_frames: int, sink: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the server takes it, and ends this process
     claim(analyzer.device)
-    shots, parent, picture_due = iter(shots), os.getppid(), 0.0
-    while os.getppid() == parent and (batch := _for_a_moment(shots, batch_shots)):
-        rows, picture = analyzer.analyze(batch), None
-        if time.monotonic() >= picture_due and (picture := _latest_picture(analyzer, batch, rows)):
-            picture_due = time.monotonic() + PICTURE_SECONDS
-        sink.send(Batch(repack_fields(rows[SCALARS]), picture))
+    parent = os.getppid()
+    for batch in batches(analyzer, shots, batch_frames):
+        if os.getppid() != parent:
+            return
+        sink.send(batch)
 
 
-def paced(shots: Iterable[Shot], rate_hz: float) -> Iterator[Shot]:
-    began = time.monotonic()
-    for number, shot in enumerate(shots):
-        time.sleep(max(0.0, began + number / rate_hz - time.monotonic()))
+def batches(analyzer: Analyzer, shots: Iterable[Shot], most_frames: int) -> Iterator[Batch]:
+    """An event without a frame gives its timestamp, and costs nothing more."""
+    shots, pictured, bunch_seen = iter(shots), -inf, -inf
+    while True:
+        timestamps, frames, arrivals = _for_a_moment(shots, most_frames)
+        if not timestamps:
+            return
+        rows, picture, shown = analyzer.analyze(frames), None, None
+        with_bunch = np.flatnonzero(rows["status"] != Status.NO_BUNCH)
+        if len(with_bunch):
+            shown, bunch_seen = with_bunch[-1], arrivals[with_bunch[-1]]
+        elif frames and arrivals[-1] - bunch_seen > LOST_SECONDS:  # a dropped shot must not blink the screen
+            shown = len(frames) - 1
+        if shown is not None and arrivals[shown] - pictured >= PICTURE_SECONDS:
+            pictured = arrivals[shown]
+            picture = picture_of(frames[shown], rows[shown], analyzer) | {"arrival": pictured}
+        yield Batch(without_profiles(rows, arrivals), np.array(timestamps, np.int64), picture)
+
+
+def without_profiles(rows: np.ndarray, arrivals: Iterable[float]) -> np.ndarray:
+    names = ["timestamp", *(each.name for each in columns_of(rows.dtype) if "bin" not in each.per)]
+    small = np.empty(len(rows), [("arrival", float), *((name, rows.dtype[name]) for name in names)])
+    small[names], small["arrival"] = rows[names], arrivals
+    return small
+
+
+def paced(shots: Iterable[Shot], frames_hz: float) -> Iterator[Shot]:
+    began, frames = time.monotonic(), 0
+    for shot in shots:
+        if _has_frame(shot):
+            time.sleep(max(0.0, began + frames / frames_hz - time.monotonic()))
+            frames += 1
         yield shot
 
 
-def _for_a_moment(shots: Iterator[Shot], most: int) -> list[Shot]:
-    batch, due = [], time.monotonic() + BATCH_SECONDS
+def _has_frame(shot: Shot) -> bool:
+    return shot.image is not None or shot.status == Status.BAD_FRAME
+
+
+def _for_a_moment(shots: Iterator[Shot], most_frames: int) -> tuple[list[int], list[Shot], list[float]]:
+    """Each frame has its own time of arrival, as a pause of the DAQ may fall within a batch."""
+    timestamps, frames, arrivals, due = [], [], [], time.monotonic() + BATCH_SECONDS
     for shot in shots:
-        batch.append(shot)
-        if len(batch) == most or time.monotonic() >= due:
+        now = time.monotonic()
+        timestamps.append(shot.timestamp)
+        if _has_frame(shot):
+            frames.append(shot)
+            arrivals.append(now)
+        if len(frames) == most_frames or now >= due:
             break
-    return batch
-
-
-def _latest_picture(analyzer: Analyzer, batch: list[Shot], rows: np.ndarray) -> dict[str, Any] | None:
-    for shot, row in zip(reversed(batch), rows[::-1]):
-        with suppress(Rejected):
-            bunch = find_bunch(shot, analyzer.dark)
-            rows_px, columns_px = (min(side, PICTURE_SIDE_PX) for side in bunch.counts.shape)
-            small = cv2.resize(
-                np.ascontiguousarray(bunch.counts), (columns_px, rows_px), interpolation=cv2.INTER_AREA
-            )
-            time_fs, energy_mev = slice_bunch(bunch).time_fs, row_energy_mev(bunch)
-            return {
-                "image": (99 * small / small.max()).clip(0).astype(np.uint8),
-                "time_fs": np.linspace(time_fs[0], time_fs[-1], columns_px),
-                "energy_mev": np.linspace(energy_mev[0], energy_mev[-1], rows_px),
-                "axis_fs": analyzer.time_fs,
-                "power_gw": row["power_gw"],
-                "power_err_gw": row["power_err_gw"],
-                "status": Status(row["status"]).label,
-                "timestamp": str(row["timestamp"]),  # too long for a number in JavaScript
-            }
-    return None
+    return timestamps, frames, arrivals

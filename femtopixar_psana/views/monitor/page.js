@@ -1,91 +1,143 @@
-"use strict";
+// Asks for the state, and says how old it is. A viewer's choices live here alone, and go with each request.
+import { drawPlots, markOld, zoomOut } from "./page.plots.js";
 
 const POLL_MS = 300;
-const TIMEOUT_MS = 3000;
-const SMOOTHED_SHOTS = 60;
-const COLOURS = ["#1f77b4", "#ff7f0e", "#2ca02c", "#d62728"];
+const OLD_MS = 5000; // since the question that was last answered
+const GIVE_UP_MS = 20000;
+const NO_ANSWER = {
+  level: "bad",
+  headline: "The monitor does not answer.",
+  detail: "Nothing here is live. The page keeps trying.",
+};
+
+const byId = (id) => document.getElementById(id);
+const choices = { window: new URLSearchParams(location.search).get("window") ?? "", since: "" };
+let latest = null; // {state, askedAt}
+let shown = null; // the same, unless frozen
+let frozenAt = null;
+let failed = false;
+let pressed = false;
+let plotsDue = false;
 
 // Text from the server goes in by textContent alone, so it stays text.
-const setText = (id, text) => (document.getElementById(id).textContent = text);
-const known = (values) => values.filter((value) => value !== null);
-const mean = (values) => known(values).reduce((sum, value) => sum + value, 0) / known(values).length;
-const median = (values) => known(values).sort((a, b) => a - b)[known(values).length >> 1];
-const fixed = (value, digits) => (Number.isFinite(value) ? value.toFixed(digits) : "–");
-const percent = (share) => `${fixed(100 * share, 1)}%`;
-
-function plot(id, title, traces, x, y, yaxis = {}) {
-  const layout = {
-    title: { text: title, font: { size: 14 } },
-    margin: { l: 55, r: 10, t: 30, b: 42 },
-    xaxis: { title: { text: x } },
-    yaxis: { title: { text: y }, ...yaxis },
-    showlegend: traces.some((trace) => trace.showlegend),
-    legend: { orientation: "h", x: 0, y: 1 },
-  };
-  Plotly.react(id, traces, layout, { staticPlot: true, responsive: true });
+function setText(id, text) {
+  if (byId(id).textContent !== text) byId(id).textContent = text;
 }
 
-function dotsAndTrend(x, y, colour, middle, name) {
-  const trend = { x: [], y: [], mode: "lines", line: { color: colour, width: 3 }, name, showlegend: !!name };
-  // Stretches start at fixed shot numbers, so that the line does not shimmer as it scrolls.
-  for (let first = SMOOTHED_SHOTS - (x[0] % SMOOTHED_SHOTS); first + SMOOTHED_SHOTS <= x.length; first += SMOOTHED_SHOTS) {
-    trend.x.push(x[first] + SMOOTHED_SHOTS / 2);
-    trend.y.push(middle(y.slice(first, first + SMOOTHED_SHOTS)));
+function element(tag, ...children) {
+  const made = document.createElement(tag);
+  made.append(...children);
+  return made;
+}
+
+function duration(seconds) {
+  const [length, unit] = seconds < 90 ? [1, "s"] : seconds < 5400 ? [60, "min"] : [3600, "h"];
+  return `${Math.round(seconds / length)} ${unit}`;
+}
+
+const secondsSince = (time) => (Date.now() - time) / 1000;
+const cutOff = () => failed || (latest !== null && Date.now() - latest.askedAt > OLD_MS);
+
+function showBanner() {
+  let banner = latest?.state.banner;
+  if (cutOff()) {
+    const alarm = banner?.level === "bad" ? ` Its last alarm: ${banner.headline}` : "";
+    banner = { ...NO_ANSWER, detail: NO_ANSWER.detail + alarm };
   }
-  return [{ x, y, mode: "markers", marker: { color: colour, size: 3, opacity: 0.4 }, showlegend: false }, trend];
+  if (!banner) return;
+  setText("banner", banner.headline);
+  setText("detail", banner.detail);
+  byId("banner").className = banner.level;
+  document.title = `${banner.level === "bad" ? "ALARM: " : ""}XTCAV monitor`;
 }
 
-function drawShot(shot) {
-  const image = { type: "heatmap", z: shot.image, x: shot.time_fs, y: shot.energy_mev, colorscale: "Viridis", showscale: false };
-  plot("image", "Latest bunch", [image], "time (fs)", "electron energy (MeV)");
-  const edge = (sign) => shot.power_gw.map((power, bin) => (power === null ? null : power + sign * shot.power_err_gw[bin]));
-  const band = { x: shot.axis_fs, mode: "lines", line: { width: 0 } };
-  const traces = [
-    { ...band, y: edge(-1) },
-    { ...band, y: edge(1), fill: "tonexty", fillcolor: "#1f77b450" },
-    { ...band, y: shot.power_gw, line: { color: COLOURS[0] } },
-  ];
-  const title = shot.status === "ok" ? "Its X-ray power, with 1 sigma" : `No power: the shot is flagged ${shot.status}`;
-  plot("power", title, traces, "time (fs)", "power (GW)");
+function showState() {
+  const { state, askedAt } = shown;
+  const unheard = frozenAt === null && cutOff();
+  const live = state.live && !unheard;
+  const age = (part) => `Not live: ${duration(part.age_s + secondsSince(askedAt))} old`;
+  setText("title", state.title);
+  setText("kind", state.kind);
+  setText("covers", unheard ? "" : state.covers);
+  setText("counts", unheard ? "" : state.counts);
+  const tile = ([name, value]) => element("div", element("dt", name), element("dd", live ? value : "–"));
+  byId("numbers").replaceChildren(...state.numbers.map(tile));
+  markOld(
+    state.picture && (unheard || !state.picture.live) ? age(state.picture) : "",
+    state.history && !live ? age(state.history) : "",
+  );
 }
 
-function drawHistory(state) {
-  for (const part of document.querySelectorAll(".of-pairs")) part.hidden = state.energy_uj.length === 1;
-  setText("energies", state.energy_uj.map((pulse) => fixed(mean(pulse), 1)).join(" + "));
-  setText("median-ratio", fixed(median(state.ratio), 2));
-  setText("median-delay", fixed(median(state.delay_fs), 1));
-  setText("median-duration", fixed(median(state.duration_fs), 1));
-  setText("rate", fixed(state.rate_hz, 0));
-  for (const share of ["clear", "usable", "dropped"]) setText(share, percent(state[share]));
-  const energies = state.energy_uj.flatMap((y, n) => dotsAndTrend(state.shot, y, COLOURS[n], mean, `pulse ${n + 1}`));
-  plot("energy", "Pulse energies", energies, "shot", "µJ");
-  plot("duration", "Duration, 10% to 90%", dotsAndTrend(state.shot, state.duration_fs, COLOURS[2], median), "shot", "fs");
-  if (state.energy_uj.length === 1) return;
-  const logarithmic = { type: "log", range: [-1.2, 1.2], tickvals: [0.1, 0.3, 1, 3, 10] };
-  plot("ratio", "Second pulse over first", dotsAndTrend(state.shot, state.ratio, COLOURS[2], median), "shot", "ratio", logarithmic);
-  plot("delay", "Delay", dotsAndTrend(state.shot, state.delay_fs, COLOURS[2], median), "shot", "fs");
+function show() {
+  showBanner();
+  byId("frozen").hidden = frozenAt === null;
+  if (frozenAt !== null) setText("frozen", `Frozen ${duration(secondsSince(frozenAt))} ago. Only the banner is live.`);
+  if (!shown) return;
+  showState();
+  // Drawing would end a drag that is under way.
+  if (plotsDue && window.Plotly && !pressed) {
+    plotsDue = false;
+    drawPlots(shown.state, byId("drag").checked);
+  }
 }
 
-function setAlarm(alarm, stale) {
-  setText("banner", alarm || "The model fits, and data are coming.");
-  document.getElementById("banner").className = alarm ? "alarm" : "";
-  document.body.className = stale ? "stale" : "";
-  document.title = `${alarm ? "ALARM: " : ""}XTCAV monitor`;
+function freeze(frozen) {
+  frozenAt = frozen ? Date.now() : null;
+  setText("freeze", frozen ? "Resume" : "Freeze");
+  if (!frozen) [shown, plotsDue] = [latest, true];
+  show();
 }
 
-async function refresh() {
+function choose(change) {
+  Object.assign(choices, change);
+  freeze(false);
+}
+
+function take(state, askedAt) {
+  if (!latest) Object.assign(byId("window"), { value: state.window, ...state.window_limits });
+  choices.since = state.since;
+  latest = { state, askedAt };
+  if (frozenAt === null) [shown, plotsDue] = [latest, true];
+}
+
+async function poll() {
+  const query = () => String(new URLSearchParams(choices));
+  const [asked, askedAt] = [query(), Date.now()];
   try {
-    const state = await (await fetch("state", { signal: AbortSignal.timeout(TIMEOUT_MS) })).json();
-    setText("title", state.title);
-    setText("total", state.total);
-    document.getElementById("simulated").hidden = !state.simulated;
-    setAlarm(state.alarm, state.alarm.startsWith("No data"));
-    if (state.picture) drawShot(state.picture);
-    if (state.shot) drawHistory(state);
-  } catch (error) {
-    setAlarm("The monitor does not answer. What is shown is old.", true);
+    const answer = await fetch(`state?${asked}`, { signal: AbortSignal.timeout(GIVE_UP_MS) });
+    if (answer.status === 400) choices.window = ""; // the address names a window that there cannot be
+    else {
+      const state = await answer.json();
+      if (asked === query()) take(state, askedAt);
+    }
+    failed = false;
+  } catch {
+    failed = true;
   }
-  setTimeout(refresh, POLL_MS);
+  setTimeout(poll, POLL_MS);
+  show();
 }
 
-refresh();
+// The banner and the numbers do not wait for this large script.
+function loadPlotly() {
+  const script = Object.assign(element("script"), { src: "plotly.js" });
+  script.onload = () => (byId("loading").hidden = true);
+  script.onerror = () => setTimeout(() => (script.remove(), loadPlotly()), OLD_MS);
+  document.head.append(script);
+}
+
+byId("freeze").onclick = () => freeze(frozenAt === null);
+byId("afresh").onclick = () => choose({ since: "now" });
+byId("unzoom").onclick = () => (zoomOut(), (plotsDue = true), show());
+byId("drag").onchange = () => ((plotsDue = true), show());
+byId("drag").checked = !matchMedia("(pointer: coarse)").matches; // a finger must be able to scroll
+byId("window").onchange = ({ target }) => {
+  if (!target.reportValidity()) return;
+  choose({ window: String(target.valueAsNumber) });
+  history.replaceState(null, "", `?window=${choices.window}`);
+};
+document.querySelector("main").addEventListener("pointerdown", (event) => (pressed = event.button === 0), true);
+for (const name of ["pointerup", "pointercancel", "blur"]) addEventListener(name, () => (pressed = false));
+setInterval(show, 1000);
+loadPlotly();
+poll();

@@ -1,97 +1,157 @@
-"""What the page shows: the latest shots, in bounded memory."""
+"""What a page shows. Nothing is kept for a viewer, who names a window and a start with each request."""
 
 from __future__ import annotations
 
 import json
-import threading
+import secrets
 import time
 from collections.abc import Callable
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.status import Status
-from ..verdict import clear_shots, count_statuses, main_loss
-from .feed import Batch
+from ...core.formatting import format_duration
+from ...core.head import time_label
+from ...core.status import ADVICE, Status
+from ..verdict import BAD
+from .history import LOST_SECONDS, PAUSE_SECONDS, History, dropped_share
+from .messages import RUN_ENDED, Batch, RunBegins, Stop
+from .summary import IDLE, Banner, Summary, in_the_past, summarise
+from .trends import trends_of
+from .window import FEWEST_FRAMES, MOST_FRAMES, USUAL_FRAMES, checked_window
 
-KEPT_SHOTS, JUDGED_SHOTS = 1200, 240
-RATE_SECONDS, SILENT_SECONDS, FRESH_SECONDS = 5.0, 3.0, 0.1
-ALARM_LOSS = 0.3
-LONGEST_DROP_NS = 2e9  # a longer gap is a pause
+FRESH_SECONDS = 0.2
+NOW = "now"
+
+
+class Known(NamedTuple):
+    """`history` may be of the run before `run`, until that one's first event."""
+
+    run: RunBegins
+    history: History | None
+    stop: Stop | None
 
 
 class MonitorState:
-    """One thread posts to it, and any may read it."""
+    """One thread posts to it, and any may read it. No reader holds up the one that posts."""
 
-    def __init__(self, title: str, clock: Callable[[], float] = time.monotonic) -> None:
-        self._title, self._clock, self._lock = title, clock, threading.Lock()
-        self._rows: np.ndarray | None = None
-        self._arrivals = np.empty(0)
-        self._picture: dict[str, Any] | None = None
-        self._total, self._remark, self._simulated = 0, "", False
-        self._page, self._page_time = b"", -np.inf
+    def __init__(
+        self, title: str, window: int = USUAL_FRAMES, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._title, self._window, self._clock = title, window, clock
+        self._known = Known(RunBegins(), None, None)
+        self._name = secrets.token_hex(4)  # a page may outlive the monitor that numbered its frames
+        self._shared_json = lru_cache(maxsize=16)(self._json)
 
-    def post(self, batch: Batch) -> None:
-        with self._lock:
-            rows = batch.rows if self._rows is None else np.concatenate([self._rows, batch.rows])
-            self._rows, self._picture = rows[-KEPT_SHOTS:], batch.picture or self._picture
-            self._arrivals = np.append(self._arrivals, [self._clock()] * len(batch.rows))[-KEPT_SHOTS:]
-            self._total, self._remark = self._total + len(batch.rows), ""
+    def post(self, message: RunBegins | Batch | Stop) -> None:
+        run, history, stop = self._known
+        if isinstance(message, Stop):
+            self._known = Known(run, history, message)
+        elif isinstance(message, RunBegins):
+            waiting = Stop("Waiting for the first event.", fault=bool(history) and stop != RUN_ENDED)
+            self._known = Known(message, history, waiting)
+        else:
+            if history is None or history.run is not run:
+                history = History(run, message.rows[:0], history.frames if history else 0)
+            self._known = Known(run, history.extended(message, self._clock()), None)
 
-    def remark(self, sentence: str) -> None:
-        """Why no data come."""
-        self._remark = sentence
+    def as_json(self, window: str = "", since: str = "") -> bytes:
+        """`since` is `NOW`, or that of an earlier answer. Viewers who chose alike share an answer."""
+        history, (name, _, frame) = self._known.history, since.partition("-")
+        first = int(frame) if name == self._name and frame.isdecimal() else 0
+        if since == NOW and history:
+            first = history.frames
+        frames = checked_window(window) if window else self._window
+        return self._shared_json(frames, first, self._clock() // FRESH_SECONDS)
 
-    def mark_simulated(self, simulated: bool) -> None:
-        self._simulated = simulated
-
-    def as_json(self) -> bytes:
-        """Made anew a few times a second at most, however many browsers ask."""
-        with self._lock:
-            if self._clock() - self._page_time >= FRESH_SECONDS:
-                self._page = json.dumps(self._state(), default=_listed).encode()
-                self._page_time = self._clock()
-            return self._page
-
-    def _state(self) -> dict[str, Any]:
+    def _json(self, window: int, since: int, _moment: float) -> bytes:
+        (run, history, stop), now = self._known, self._clock()
+        run = history.run if history else run
+        kinds = ["simulated data"] * run.simulated + ["replay of a finished run"] * run.replay
         state = {
             "title": self._title,
-            "simulated": self._simulated,
-            "total": self._total,
-            "picture": self._picture,
+            "kind": f"({', '.join(kinds)})" * bool(kinds),
+            "time_label": time_label(run.head),
+            "window": window,
+            "window_limits": {"min": FEWEST_FRAMES, "max": MOST_FRAMES},
+            "since": f"{self._name}-{since}",
+            "total": history.frames if history else 0,
         }
-        if self._rows is None:
-            return state | {"alarm": f"No data yet. {self._remark}".strip()}
-        rows, ages = self._rows, self._clock() - self._arrivals
-        loss, reason = main_loss(count_statuses(rows["status"][-JUDGED_SHOTS:]))
-        alarm = f"{loss:.0%} of the latest shots are flagged. {reason}" if loss >= ALARM_LOSS else ""
-        if ages[-1] > SILENT_SECONDS or self._remark:
-            alarm = f"No data for {ages[-1]:.0f} s. {self._remark}".strip()
-        good, clear = rows["status"] == Status.OK, clear_shots(rows)
-        span = min(RATE_SECONDS, ages[0])
-        return state | {
-            "alarm": alarm,
-            "rate_hz": int(np.count_nonzero(ages < span)) / max(span, 1e-3),
-            "dropped": dropped_share(rows["timestamp"]),
-            "usable": float(good[-JUDGED_SHOTS:].mean()),
-            "clear": float(clear.sum() / max(good.sum(), 1)),
-            "shot": np.arange(self._total - len(rows), self._total),
-            "energy_uj": rows["pulse_energy_uj"].T,
-            "ratio": np.where(clear, rows["pulse_ratio"], np.nan),
-            "delay_fs": np.where(clear, rows["delay_fs"], np.nan),
-            "duration_fs": np.where(rows["pulse_count"] > 0, rows["duration_fs"], np.nan),
-        }
+        if history and len(history.rows):
+            state |= _of_frames(history, stop, window, since, now)
+        else:
+            banner = _silence(history, stop, now, "yet")._asdict()
+            state |= {"banner": banner, "live": False, "numbers": [], "covers": "", "counts": ""}
+        return json.dumps(state, default=_listed, separators=(",", ":")).encode()
 
 
-def dropped_share(timestamps: np.ndarray) -> float:
-    """From the gaps between psana's timestamps; the shortest usual gap is taken for the beam's period."""
-    gaps_ns = np.diff((timestamps >> 32) * 10**9 + (timestamps & 0xFFFFFFFF))
-    gaps_ns = gaps_ns[(gaps_ns > 0) & (gaps_ns < LONGEST_DROP_NS)]
-    return (
-        max(0.0, 1 - len(gaps_ns) / np.rint(gaps_ns / np.quantile(gaps_ns, 0.1)).sum())
-        if len(gaps_ns)
-        else 0.0
+def _of_frames(history: History, stop: Stop | None, window: int, since: int, now: float) -> dict[str, Any]:
+    rows, run = history.rows, history.run
+    afresh = min(len(rows) + since - history.frames, len(rows))
+    plotted = max(0, len(rows) - window, afresh)
+    first, event = max(
+        (len(rows) - window, ""),
+        history.last_interruption(),
+        (afresh, "you started afresh"),
+        key=lambda s: s[0],
     )
+    summary = Summary(Banner(IDLE, "No frame since you started afresh."), [])
+    if first < len(rows):
+        summary = summarise(rows[first:], run)
+    age_s = now - rows["arrival"][-1]
+    live = bool(not stop and age_s <= history.patience_s and history.behind_s <= PAUSE_SECONDS)
+    banner = summary.banner
+    if not live:
+        banner = in_the_past(summary, *_silence(history, stop, now, f"for {format_duration(round(age_s))}"))
+    state = {
+        "banner": banner._asdict(),
+        "live": live,
+        "numbers": [(name, value if live else "–") for name, value in summary.numbers],
+        "covers": _covers(history, rows[first:], event),
+        "counts": _counts(history, now) if live else "",
+    }
+    if picture := history.picture:
+        picture_age_s = now - picture["arrival"]
+        fresh = bool(live and picture_age_s <= history.patience_s + 1)
+        state["picture"] = picture | {"age_s": picture_age_s + history.behind_s, "live": fresh}
+    if plotted < len(rows):
+        trends = trends_of(rows[plotted:], history.frames, window, run.head)
+        state["history"] = trends | {"counted_x": first - len(rows), "age_s": age_s + history.behind_s}
+    return state
+
+
+def _silence(history: History | None, stop: Stop | None, now: float, how_long: str) -> Banner:
+    if stop == RUN_ENDED:
+        return Banner(IDLE, RUN_ENDED.sentence)
+    if stop:
+        return Banner(BAD if stop.fault else IDLE, f"No data {how_long}.", stop.sentence)
+    if history is None:
+        return Banner(IDLE, f"No data {how_long}.")
+    if now - history.event_arrival > LOST_SECONDS:
+        return Banner(BAD, f"No data {how_long}.")
+    if history.behind_s > PAUSE_SECONDS:
+        headline = f"The analysis is {format_duration(round(history.behind_s))} behind the run."
+        return Banner(BAD, headline, "Start the monitor again to skip ahead, or use shared memory.")
+    return Banner(BAD, f"No frame {how_long}.", f"Events still come, but {ADVICE[Status.NO_FRAME]}.")
+
+
+def _covers(history: History, rows: np.ndarray, event: str) -> str:
+    if not len(rows):
+        return ""
+    span = format_duration(round(np.ptp(rows["arrival"]), 1))
+    text = f"Statistics of the last {len(rows):,} frames ({span})" + f", since {event}" * bool(event) + "."
+    step, steps = int(rows["step"][-1]), history.run.steps
+    if step > 0 or len(steps) > 1:
+        variables = ", ".join(f"{name} = {value}" for name, value in steps.get(step, {}).items())
+        text += f" Scan step {step}" + f": {variables}" * bool(variables) + "."
+    return text
+
+
+def _counts(history: History, now: float) -> str:
+    rate_hz, dropped = history.rate_hz(now), dropped_share(history.timestamps)
+    rate = f", now at {rate_hz:.3g} Hz" * bool(np.isfinite(rate_hz))
+    return f"{history.frames:,} frames so far{rate}; {dropped:.1%} of the events are dropped."
 
 
 def _listed(values: np.ndarray) -> list:
