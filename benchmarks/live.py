@@ -38,7 +38,7 @@ def monitor(bench: Bench) -> None:
     os.sched_setaffinity(0, CORES)
 
     shown = [
-        (state["picture"], sent) for state, sent in polls if state["picture"] and 0 < sent < SHOTS[TEST] - 1
+        (state["picture"], sent) for state, sent in polls if "picture" in state and 0 < sent < SHOTS[TEST] - 1
     ]
     with h5py.File(truth) as file:
         numbers = np.searchsorted(file["timestamp"], [int(picture["timestamp"]) for picture, _ in shown])

@@ -1,29 +1,32 @@
-"""The live page."""
+"""The `monitor` command, its feed and its server."""
 
+import gzip
 import http.client
 import json
 import os
 import socket
 import subprocess
 import sys
-import threading
 import time
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib.resources import files
+from types import SimpleNamespace
 from urllib.request import urlopen
 
 import numpy as np
 import pytest
-from numpy.lib.recfunctions import repack_fields
+from live_support import serving
 from shmem_server import shmem_server
-from support import refusal, write_frames
+from support import BEAMLINE, command, refusal, write_frames
 from xtc import PVS, recorded, written
 
 import femtopixar_psana as fp
 from femtopixar_psana.simulation.xtc2 import run_paths
-from femtopixar_psana.views.monitor.feed import SCALARS, Batch
+from femtopixar_psana.views.monitor import feed
 from femtopixar_psana.views.monitor.server import make_server
-from femtopixar_psana.views.monitor.state import KEPT_SHOTS, MonitorState, dropped_share
+from femtopixar_psana.views.monitor.state import MonitorState
+from femtopixar_psana.views.verdict import judge
 
 MARKUP = "<img src=x onerror=document.title=1>"
 
@@ -46,44 +49,65 @@ def state_once(url, holds):
         if holds(state):
             return state
         time.sleep(0.1)
-    raise AssertionError(state["alarm"])
+    raise AssertionError(state["banner"])
 
 
-def test_the_state_is_bounded_and_raises_its_alarms(rows):
+def test_events_without_a_frame_are_not_analysed_or_paced(model, scored, rows, monkeypatch):
+    nothing, analyzer, analysed = fp.Shot(None, status=fp.Status.NO_FRAME), fp.Analyzer(model), []
+    events = [event for shot in scored[0][:40] for event in (shot, *[nothing] * 249)]
+    analyze, sleeps = analyzer.analyze, []
+    monkeypatch.setattr(analyzer, "analyze", lambda shots: analysed.extend(shots) or analyze(shots))
+    monkeypatch.setattr(feed.time, "sleep", sleeps.append)
+    sent = list(feed.batches(analyzer, feed.paced(events, 120), 16))
+    assert analysed == scored[0][:40] and len(sleeps) == 40 and max(sleeps) < 40 / 120
+    assert sum(len(batch.timestamps) for batch in sent) == 10_000
+    energy_uj = np.concatenate([batch.rows["pulse_energy_uj"] for batch in sent])
+    np.testing.assert_allclose(energy_uj, rows["pulse_energy_uj"][:40], atol=2e-3)
+
+
+def test_the_picture_follows_the_camera_through_saturation_and_lost_beam(model, scored, monkeypatch):
+    good, empty = scored[0][:3], list(fp.simulate_dark(BEAMLINE, 5, seed=9))
+    empty = [replace(good[0], image=getattr(each, "image", each)) for each in empty]
+    saturated = replace(good[1], image=np.minimum(good[1].image * 20.0, 4095).astype(np.uint16))
     now = [0.0]
-    shown, good = MonitorState("run", lambda: now[0]), repack_fields(rows[SCALARS][:120])
-    stale, gaps = good.copy(), good.copy()
-    stale["status"], gaps["status"][::2] = fp.Status.UNFAMILIAR_BUNCH, fp.Status.NO_FRAME
+    monkeypatch.setattr(feed, "time", SimpleNamespace(monotonic=lambda: now[0]))
 
-    def after(seconds, batch=None):
-        for _ in range(seconds):
+    def one_a_second():
+        for shot in (good[0], saturated, good[2], *empty):
             now[0] += 1
-            if batch is not None:
-                shown.post(Batch(batch, None))
-        return json.loads(shown.as_json())
+            yield shot
 
-    assert after(1)["alarm"] == "No data yet."
-    state = after(30, good)
-    assert (state["alarm"], state["total"], state["rate_hz"], len(state["shot"])) == (
-        "",
-        3600,
-        120,
-        KEPT_SHOTS,
-    )
-    assert after(3, gaps)["alarm"] == ""
-    assert "train again" in after(1, stale)["alarm"]
-    assert after(2, good)["alarm"] == "" and after(4)["alarm"] == "No data for 4 s."
+    pictures = [batch.picture for batch in feed.batches(fp.Analyzer(model), one_a_second(), 1)]
+    assert [each and (each["status"], each["raw"]) for each in pictures] == [
+        *[("ok", False), ("saturated", True), ("ok", False)],
+        *[None] * 3,  # dropped shots
+        *[("no_bunch", True)] * 2,
+    ]
+    assert pictures[1]["image"].max() > 90 and np.isnan(pictures[1]["power_gw"]).all()
 
 
-def test_dropped_shots_show_in_the_timestamps(rows):
-    times = rows["timestamp"]
-    assert dropped_share(np.r_[times, times]) == 0
-    assert dropped_share(np.delete(times, np.r_[50:70, 200:220])) == pytest.approx(0.1, abs=0.002)
+def test_the_script_is_packed_and_cached_and_arrives_whole_on_a_slow_link(monkeypatch):
+    monkeypatch.setattr("femtopixar_psana.views.monitor.server.STALLED_SECONDS", 2)
+    script = (files("plotly") / "package_data/plotly.min.js").read_bytes()
+    with serving(MonitorState("run")) as server:
+        server.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 14)
+
+        def get(**headers):
+            connection = http.client.HTTPConnection(*server.server_address)
+            connection.request("GET", "/plotly.js", headers=headers)
+            return connection.getresponse()
+
+        answer, packed = get(**{"Accept-Encoding": "gzip, br"}), b""
+        while piece := answer.read(1 << 14):  # in all, for longer than the server's patience
+            packed += piece
+            time.sleep(0.04)
+        assert gzip.decompress(packed) == script and len(packed) < len(script) / 3
+        again = get(**{"If-None-Match": answer.headers["ETag"]})
+        assert (again.status, again.read(), get().read()) == (304, b"", script)
 
 
 def test_the_server_is_read_only_on_loopback_and_minds_no_stalled_browser():
-    with make_server(MonitorState("run"), "127.0.0.1", 0) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    with serving(MonitorState("run")) as server:
 
         def status(method, path, **headers):
             connection = http.client.HTTPConnection(*server.server_address, timeout=5)
@@ -97,10 +121,11 @@ def test_the_server_is_read_only_on_loopback_and_minds_no_stalled_browser():
             status("POST", "/state"),
             status("GET", "/state.py"),
             status("GET", "/state", Host="other.example"),
-        ] == [501, 404, 403]
+            status("GET", "/state?window=1e9"),
+            status("GET", "/state?window=30&since=%00-x"),
+        ] == [501, 404, 403, 400, 200]
         with pytest.raises(fp.InputError, match="--port"):
             make_server(MonitorState("run"), *server.server_address)
-        server.shutdown()
 
 
 @pytest.mark.browser
@@ -111,20 +136,18 @@ def test_a_replay_in_the_browser(page, model_file, scored, rows, tmp_path):
         assert url.startswith("http://127.0.0.1:")
         page.goto(url)
         expect(page.locator("#banner")).to_contain_text("The run has ended", timeout=90_000)
-        assert (
-            page.inner_text("#total") == "300"
-            and MARKUP in page.inner_text("#title")
-            and page.title() == "ALARM: XTCAV monitor"
-        )
-        assert page.inner_text("#energies") == "{:.1f} + {:.1f}".format(
-            *np.nanmean(rows["pulse_energy_uj"][:300], 0)
-        )
-        assert (
-            page.locator("#image image").count() == 1
-            and page.locator("#power .scatterlayer .trace").count() == 3
-        )
+        assert MARKUP in page.inner_text("#title") and "replay" in page.inner_text("#kind")
+        assert "the last 300 frames" in page.inner_text("#covers")
+        assert all(f"{each} µJ" in page.inner_text("#detail") for each in judge(rows[:300]).numbers.energy_uj)
+        expect(page.locator("#image image")).to_have_count(1, timeout=60_000)
+        expect(page.locator("#power .scatterlayer .trace")).to_have_count(3)
         assert all(each.startswith((url, "data:", "blob:")) for each in page.asked) and not page.errors
     expect(page.locator("#banner")).to_contain_text("does not answer", timeout=20_000)
+
+
+def test_a_window_beyond_the_limits_is_refused(model_file):
+    with pytest.raises(fp.InputError, match="from 30 to 36000"):
+        command("monitor", "shmem=none", "--model", model_file, "--window", 36001)
 
 
 def test_a_source_that_is_not_there_ends_the_command(model_file, tmp_path):
@@ -140,10 +163,12 @@ def test_it_follows_shared_memory_through_the_end_of_a_run_and_of_the_server(mod
     impatient = "from femtopixar_psana.cli import monitor; monitor.STALL_SECONDS = 10"
     with monitor(f"shmem={tag}", model_file, code=impatient) as url:
         with shmem_server(tag, path, loops=999):
-            state_once(url, lambda state: state["total"] > 130 and not state["alarm"] and state["simulated"])
-        total = state_once(url, lambda state: state["alarm"].startswith("No data for"))["total"]
+            state_once(
+                url, lambda state: state["total"] > 130 and state["live"] and "simulated" in state["kind"]
+            )
+        total = state_once(url, lambda state: not state["live"])["total"]
         with shmem_server(tag, path, loops=999):
-            state_once(url, lambda state: state["total"] > total and not state["alarm"])
+            state_once(url, lambda state: state["total"] > total and state["live"])
 
 
 @pytest.mark.psana
@@ -156,4 +181,4 @@ def test_it_follows_a_run_that_is_being_written(model_file, scored, tmp_path):
         assert state_once(url, lambda state: state["total"] > 0)["total"] < 60
         with index.open("ab") as file:
             file.write(content[-3001:])
-        state_once(url, lambda state: state["total"] == 80 and "has ended" in state["alarm"])
+        state_once(url, lambda state: state["total"] == 80 and "has ended" in state["banner"]["headline"])

@@ -15,6 +15,7 @@ const choices = { window: new URLSearchParams(location.search).get("window") ?? 
 let latest = null; // {state, askedAt}
 let shown = null; // the same, unless frozen
 let frozenAt = null;
+let frozenUnheard = false;
 let failed = false;
 let pressed = false;
 let plotsDue = false;
@@ -53,14 +54,14 @@ function showBanner() {
 
 function showState() {
   const { state, askedAt } = shown;
-  const unheard = frozenAt === null && cutOff();
+  const unheard = frozenAt === null ? cutOff() : frozenUnheard;
   const live = state.live && !unheard;
   const age = (part) => `Not live: ${duration(part.age_s + secondsSince(askedAt))} old`;
   setText("title", state.title);
   setText("kind", state.kind);
   setText("covers", unheard ? "" : state.covers);
   setText("counts", unheard ? "" : state.counts);
-  const tile = ([name, value]) => element("div", element("dt", name), element("dd", live ? value : "–"));
+  const tile = ([name, value]) => element("div", element("dt", name), element("dd", (live && value) || "–"));
   byId("numbers").replaceChildren(...state.numbers.map(tile));
   markOld(
     state.picture && (unheard || !state.picture.live) ? age(state.picture) : "",
@@ -81,8 +82,14 @@ function show() {
   }
 }
 
+function redraw() {
+  plotsDue = true;
+  show();
+}
+
 function freeze(frozen) {
   frozenAt = frozen ? Date.now() : null;
+  frozenUnheard = cutOff();
   setText("freeze", frozen ? "Resume" : "Freeze");
   if (!frozen) [shown, plotsDue] = [latest, true];
   show();
@@ -122,14 +129,21 @@ async function poll() {
 function loadPlotly() {
   const script = Object.assign(element("script"), { src: "plotly.js" });
   script.onload = () => (byId("loading").hidden = true);
-  script.onerror = () => setTimeout(() => (script.remove(), loadPlotly()), OLD_MS);
+  script.onerror = () => {
+    script.remove();
+    setTimeout(loadPlotly, OLD_MS);
+  };
   document.head.append(script);
 }
 
 byId("freeze").onclick = () => freeze(frozenAt === null);
 byId("afresh").onclick = () => choose({ since: "now" });
-byId("unzoom").onclick = () => (zoomOut(), (plotsDue = true), show());
-byId("drag").onchange = () => ((plotsDue = true), show());
+byId("unzoom").onclick = () => {
+  zoomOut();
+  redraw();
+};
+byId("drag").onchange = redraw;
+addEventListener("resize", redraw);
 byId("drag").checked = !matchMedia("(pointer: coarse)").matches; // a finger must be able to scroll
 byId("window").onchange = ({ target }) => {
   if (!target.reportValidity()) return;

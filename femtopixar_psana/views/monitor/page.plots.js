@@ -1,11 +1,11 @@
 // Draws what the server has worked out. Plotly keeps a viewer's zoom for as long as `uirevision` stays.
 const COLOURS = ["#1f77b4", "#ff7f0e", "#2ca02c", "#d62728"];
 const SINGLE = "#6a3d9a";
-const CONFIG = { responsive: true, displayModeBar: false, showTips: false, doubleClick: "autosize" };
+const CONFIG = { displayModeBar: false, showTips: false, doubleClick: "autosize" };
 const HISTORIES = {
   energy: { title: "Pulse energy", y: { title: { text: "µJ" } } },
   duration: { title: "Duration, 10% to 90%", y: { title: { text: "fs" } } },
-  ratio: { title: "Pulse 2 over pulse 1", y: { title: { text: "ratio" }, type: "log", dtick: "D2" } },
+  ratio: { title: "Pulse 2 over pulse 1", y: { title: { text: "ratio" }, type: "log", tickformat: ".3~g" } },
   delay: { title: "Delay", y: { title: { text: "fs" } } },
 };
 const titled = (text) => ({ title: { text } });
@@ -58,9 +58,11 @@ function historyPlot(name, history) {
   if (history.first_x < history.counted_x) {
     shapes.push({ ...upright, type: "rect", x0: history.first_x, x1: history.counted_x, fillcolor: "#eee", line: { width: 0 } });
   }
+  // A range that was set, and then changed, would undo a viewer's zoom. This line sets the automatic one.
+  shapes.push({ type: "line", yref: "paper", y0: 0, y1: 0, x0: history.first_x, x1: 0, line: { width: 0 } });
   const empty = series.every(({ dots }) => dots.every((value) => value === null));
   const title = HISTORIES[name].title + (empty ? ": none to show" : "");
-  return { ...HISTORIES[name], title, traces, shapes, x: { ...titled("frames before the latest"), range: [history.first_x, 0] } };
+  return { ...HISTORIES[name], title, traces, shapes, x: { ...titled("frames before the latest"), zeroline: false } };
 }
 
 export function drawPlots(state, dragZooms) {
@@ -71,10 +73,10 @@ export function drawPlots(state, dragZooms) {
   for (const place of places.filter(({ id }) => id in plots)) {
     const { title, traces, x, y, shapes } = plots[place.id];
     const layout = {
-      title: { text: title, font: { size: 14 }, y: 1, yanchor: "top", pad: { t: 8 } },
+      title: { text: title, font: { size: 14 }, y: 1, yanchor: "top", pad: { t: 18 } },
       width: place.clientWidth,
       height: place.clientHeight,
-      margin: { l: 55, r: 12, t: 44, b: 42 },
+      margin: { l: 55, r: 12, t: 54, b: 44 },
       xaxis: structuredClone(x),
       yaxis: structuredClone(y),
       shapes,

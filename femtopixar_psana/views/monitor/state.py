@@ -107,7 +107,7 @@ def _of_frames(history: History, stop: Stop | None, window: int, since: int, now
     state = {
         "banner": banner._asdict(),
         "live": live,
-        "numbers": [(name, value if live else "–") for name, value in summary.numbers],
+        "numbers": [(name, value if live else "") for name, value in summary.numbers],
         "covers": _covers(history, rows[first:], event),
         "counts": _counts(history, now) if live else "",
     }
@@ -128,7 +128,7 @@ def _silence(history: History | None, stop: Stop | None, now: float, how_long: s
         return Banner(BAD if stop.fault else IDLE, f"No data {how_long}.", stop.sentence)
     if history is None:
         return Banner(IDLE, f"No data {how_long}.")
-    if now - history.event_arrival > LOST_SECONDS:
+    if now - history.event_arrival > LOST_SECONDS / 2:
         return Banner(BAD, f"No data {how_long}.")
     if history.behind_s > PAUSE_SECONDS:
         headline = f"The analysis is {format_duration(round(history.behind_s))} behind the run."

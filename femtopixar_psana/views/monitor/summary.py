@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core.head import NEGATIVE, UNKNOWN
 from ...core.status import Status
-from ..numbers import Estimate, Numbers
+from ..numbers import Numbers
 from ..verdict import BAD, DOUBTFUL, GOOD, judge
 from .messages import RunBegins
 
@@ -44,23 +44,17 @@ def summarise(rows: np.ndarray, run: RunBegins) -> Summary:
             banner = Banner(latest.level, headline, " ".join([*latest.warnings, *latest.remarks[:1]]))
     pulses = rows["pulse_energy_uj"].shape[1]
     whole, now = (_named(each.numbers, pulses, run.head) for each in (verdict, latest))
-    return Summary(banner, [(name, str(whole[name] if whole[name] and now[name] else "–")) for name in whole])
+    return Summary(banner, [(name, whole[name] if now[name] else "") for name in whole])
 
 
 def in_the_past(summary: Summary, level: str, why: str, more: str = "") -> Banner:
     """When no data come. An alarm stays, and the last numbers go into a sentence that calls them past."""
     last = summary.banner
-    numbers = "; ".join(f"{name}: {value}" for name, value in summary.numbers if value != "–")
-    before, after = (
-        f"Before that: {last.headline}",
-        [last.detail, f"The last numbers were {numbers}." * bool(numbers)],
-    )
-    headline, detail = (
-        ([why], [more, before, *after]) if last.level == GOOD else ([why, before], [more, *after])
-    )
-    return Banner(
-        max(level, last.level, key=SEVERITY.index), " ".join(headline), " ".join(filter(None, detail))
-    )
+    numbers = "; ".join(f"{name} = {value}" for name, value in summary.numbers if value)
+    before = f"Before that: {last.headline}"
+    headline, detail = (why, [more, before]) if last.level == GOOD else (f"{why} {before}", [more])
+    detail += [last.detail, f"The last numbers: {numbers}." * bool(numbers)]
+    return Banner(max(level, last.level, key=SEVERITY.index), headline, " ".join(filter(None, detail)))
 
 
 def pulse_names(pulses: int, head: str) -> list[str]:
@@ -75,9 +69,10 @@ def _badness(level: str, numbers: Numbers) -> tuple[int, int]:
     return SEVERITY.index(level), -(numbers.pulses or 0)
 
 
-def _named(numbers: Numbers, pulses: int, head: str) -> dict[str, Estimate | None]:
-    energies = numbers.energy_uj or (None,) * pulses
-    named = {f"{name or 'energy'}, mean µJ": each for name, each in zip(pulse_names(pulses, head), energies)}
+def _named(numbers: Numbers, pulses: int, head: str) -> dict[str, str]:
+    energies = zip(pulse_names(pulses, head), numbers.energy_uj or (None,) * pulses)
+    named = [(f"mean of {name}" if name else "mean energy", each, " µJ") for name, each in energies]
     if pulses > 1:
-        named |= {"ratio of means, 2 over 1": numbers.ratio, "delay, median fs": numbers.delay_fs}
-    return named | {"duration, median fs": numbers.duration_fs}
+        named += [("ratio, 2 over 1", numbers.ratio, ""), ("median delay", numbers.delay_fs, " fs")]
+    named += [("median duration", numbers.duration_fs, " fs")]
+    return {name: f"{estimate}{unit}" if estimate else "" for name, estimate, unit in named}
