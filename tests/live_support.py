@@ -36,7 +36,7 @@ class Watched:
 
 def flagged(rows, status, chosen=slice(None)):
     rows, reasons = rows.copy(), np.zeros(len(rows), int)
-    reasons[chosen] = status
+    reasons[chosen], rows["status"][chosen] = status, 0
     flag(rows, reasons)
     return rows
 

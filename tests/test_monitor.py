@@ -66,8 +66,8 @@ def test_events_without_a_frame_are_not_analysed_or_paced(model, scored, rows, m
 
 
 def test_the_picture_follows_the_camera_through_saturation_and_lost_beam(model, scored, monkeypatch):
-    good, empty = scored[0][:3], list(fp.simulate_dark(BEAMLINE, 5, seed=9))
-    empty = [replace(good[0], image=getattr(each, "image", each)) for each in empty]
+    good, empty = scored[0][:3], fp.simulate_dark(BEAMLINE, 5, seed=9)
+    empty = [replace(good[0], image=each.image) for each in empty]
     saturated = replace(good[1], image=np.minimum(good[1].image * 20.0, 4095).astype(np.uint16))
     now = [0.0]
     monkeypatch.setattr(feed, "time", SimpleNamespace(monotonic=lambda: now[0]))

@@ -58,6 +58,8 @@ def test_a_zoom_lasts_through_updates_until_it_is_undone(page, expect, watched):
     watched.more()
     expect(page.locator("#counts")).to_contain_text("800 frames")
     assert {plot: ranges(page, plot) for plot in zoomed} == zoomed
+    page.dblclick("#power .nsewdrag")
+    expect(page.locator("#power .xtick text").first).to_contain_text(re.compile(r"\D[5-9]0"))
     page.click("#unzoom")
     assert ranges(page, "energy")[0][0] <= -800 and not page.errors
 

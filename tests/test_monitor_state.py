@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from live_support import Watched, flagged
-from support import shots_of
 
 import femtopixar_psana as fp
 from femtopixar_psana.core.status import ADVICE, Status
@@ -13,11 +12,6 @@ from femtopixar_psana.views.monitor.messages import RUN_ENDED, Batch, RunBegins,
 from femtopixar_psana.views.verdict import judge
 
 PICTURE = {"status": "ok"}
-
-
-@pytest.fixture(scope="module")
-def off_rows(model):
-    return fp.analyze(shots_of(300, seed=11, lasing=False)[0], model)
 
 
 def dots(page, name):
@@ -61,6 +55,7 @@ def test_bunches_that_lase_all_along(mode, request):
 @pytest.mark.parametrize("rate_hz", [2, 120])
 def test_lost_beam_and_saturation_end_the_numbers_and_their_end_starts_them_afresh(rows, status, rate_hz):
     watched = Watched().send(np.tile(rows, 3), rate_hz, PICTURE)
+    watched.send(flagged(rows[:1], Status.CLIPPED), rate_hz)
     page = watched.send(flagged(np.tile(rows, 2)[: 5 * rate_hz], status), rate_hz).page()
     assert (page["level"], page["numbers"], page["picture"]["live"]) == ("bad", {}, False)
     assert ADVICE[status] in page["detail"]
@@ -89,7 +84,7 @@ def test_silence_leaves_no_numbers_and_a_pause_parts_them(rows):
 @pytest.mark.parametrize("stop", [RUN_ENDED, Stop("The analysis stopped.", fault=True)])
 def test_a_restart_keeps_nothing_of_before(rows, stop):
     watched = Watched().send(rows, picture=PICTURE)
-    for message in (stop, RunBegins()):
+    for message in (stop, RunBegins(), RunBegins()):
         watched.state.post(message)
         page = watched.page()
         assert (page["live"], page["numbers"], page["picture"]["live"]) == (False, {}, False)
@@ -136,8 +131,12 @@ def test_an_alarm_stays_when_the_run_ends(rows, share, level):
     assert page["headline"] == f"The run has ended. Before that: {before['headline']}"
 
 
-def test_no_ratio_or_delay_is_made_of_noise(rows, off_rows, model):
-    one_pulse = fp.analyze(shots_of(300, seed=12, slots_fs=fp.Beamline().slots_fs[:1])[0], model)
+def test_no_ratio_or_delay_is_made_of_noise(rows, off_shots, model):
+    off_rows = fp.analyze(off_shots[:300], model)
+    one_pulse = rows[:300].copy()
+    energy_uj, error_uj = one_pulse["pulse_energy_uj"], one_pulse["pulse_energy_err_uj"]
+    energy_uj[:, 1] = np.random.default_rng(0).normal(size=300) * error_uj[:, 1]
+    one_pulse["pulse_count"] = (energy_uj > 2.5 * error_uj).sum(1)
     for each, names in ((off_rows, set()), (one_pulse, {"mean of pulse 1", "median duration"})):
         each = each.copy()
         each["pulse_count"][::100] += each["pulse_count"][::100] >= 0  # false alarms

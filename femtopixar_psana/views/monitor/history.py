@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.formatting import format_duration
 from ...core.status import Status
 from .messages import Batch, RunBegins
 from .window import MOST_FRAMES
@@ -76,14 +77,18 @@ class History:
 
         Shots from either side of a step, a pause or a loss of all usable shots make no mean together.
         """
-        arrivals, starts = self.rows["arrival"], [(0, "the first frame")]
+        arrivals, starts = self.rows["arrival"], [(0, "since the first frame")]
         pauses = np.flatnonzero(np.diff(arrivals) > max(PAUSE_SECONDS, self.patience_s))
-        starts += [(row + 1, "a pause in the data") for row in pauses[-1:]]
+        starts += [(row + 1, "since a pause in the data") for row in pauses[-1:]]
         steps = np.flatnonzero(np.diff(self.rows["step"]))
-        starts += [(row + 1, "this step began") for row in steps[-1:]]
+        starts += [(row + 1, "since this step began") for row in steps[-1:]]
         for first, last in self._losses()[-1:]:
-            lasts = last == len(arrivals) - 1
-            starts.append((first, "the last usable shot") if lasts else (last + 1, "usable shots came back"))
+            if last < len(arrivals) - 1:
+                starts.append((last + 1, "since usable shots came back"))
+            else:  # it goes on, and its reason may have changed
+                recent = min(arrivals.searchsorted(arrivals[-1] - LOST_SECONDS), len(arrivals) - LOST_FRAMES)
+                lost = format_duration(round(arrivals[-1] - arrivals[first]))
+                starts.append((recent, f"with no usable shot for {lost}"))
         row, event = max(starts, key=lambda start: start[0])
         return int(row), event
 

@@ -49,7 +49,7 @@ class MonitorState:
         if isinstance(message, Stop):
             self._known = Known(run, history, message)
         elif isinstance(message, RunBegins):
-            waiting = Stop("Waiting for the first event.", fault=bool(history) and stop != RUN_ENDED)
+            waiting = Stop("Waiting for the first event.", stop.fault if stop else history is not None)
             self._known = Known(message, history, waiting)
         else:
             if history is None or history.run is not run:
@@ -93,7 +93,7 @@ def _of_frames(history: History, stop: Stop | None, window: int, since: int, now
     first, event = max(
         (len(rows) - window, ""),
         history.last_interruption(),
-        (afresh, "you started afresh"),
+        (afresh, "since you started afresh"),
         key=lambda s: s[0],
     )
     summary = Summary(Banner(IDLE, "No frame since you started afresh."), [])
@@ -140,7 +140,7 @@ def _covers(history: History, rows: np.ndarray, event: str) -> str:
     if not len(rows):
         return ""
     span = format_duration(round(np.ptp(rows["arrival"]), 1))
-    text = f"Statistics of the last {len(rows):,} frames ({span})" + f", since {event}" * bool(event) + "."
+    text = f"Statistics of the last {len(rows):,} frames ({span})" + f", {event}" * bool(event) + "."
     step, steps = int(rows["step"][-1]), history.run.steps
     if step > 0 or len(steps) > 1:
         variables = ", ".join(f"{name} = {value}" for name, value in steps.get(step, {}).items())
