@@ -41,8 +41,8 @@ def batches(analyzer: Analyzer, shots: Iterable[Shot], most_frames: int) -> Iter
         if not timestamps:
             return
         rows, picture, shown = analyzer.analyze(frames), None, None
-        with_bunch = np.flatnonzero(rows["status"] != Status.NO_BUNCH)
-        if len(with_bunch):
+        with_bunch = np.flatnonzero(rows["status"] != Status.NO_BUNCH).tolist()
+        if with_bunch:
             shown, bunch_seen = with_bunch[-1], arrivals[with_bunch[-1]]
         elif frames and arrivals[-1] - bunch_seen > LOST_SECONDS:  # a dropped shot must not blink the screen
             shown = len(frames) - 1

@@ -79,9 +79,9 @@ class History:
         """
         arrivals, starts = self.rows["arrival"], [(0, "since the first frame")]
         pauses = np.flatnonzero(np.diff(arrivals) > max(PAUSE_SECONDS, self.patience_s))
-        starts += [(row + 1, "since a pause in the data") for row in pauses[-1:]]
+        starts += [(row + 1, "since a pause in the data") for row in pauses[-1:].tolist()]
         steps = np.flatnonzero(np.diff(self.rows["step"]))
-        starts += [(row + 1, "since this step began") for row in steps[-1:]]
+        starts += [(row + 1, "since this step began") for row in steps[-1:].tolist()]
         for first, last in self._losses()[-1:]:
             if last < len(arrivals) - 1:
                 starts.append((last + 1, "since usable shots came back"))

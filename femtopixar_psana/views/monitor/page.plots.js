@@ -56,7 +56,7 @@ function historyPlot(name, history) {
   const upright = { yref: "paper", y0: 0, y1: 1, layer: "below" };
   const shapes = history.steps_x.map((x) => ({ ...upright, type: "line", x0: x, x1: x, line: { width: 1, dash: "dot" } }));
   if (history.first_x < history.counted_x) {
-    shapes.push({ ...upright, type: "rect", x0: history.first_x, x1: history.counted_x, fillcolor: "#eee", line: { width: 0 } });
+    shapes.unshift({ ...upright, type: "rect", x0: history.first_x, x1: history.counted_x, fillcolor: "#eee", line: { width: 0 } });
   }
   // A range that was set, and then changed, would undo a viewer's zoom. This line sets the automatic one.
   shapes.push({ type: "line", yref: "paper", y0: 0, y1: 0, x0: history.first_x, x1: 0, line: { width: 0 } });
