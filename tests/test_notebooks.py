@@ -118,7 +118,7 @@ def test_the_dataset_has_every_column_with_its_units(result):
 
 def test_the_plot_and_the_repr_say_how_many_shots_are_usable(result):
     text, usable = drawn(result.plot()), result.good.sum()
-    assert f"{usable} of {result.n_shots} shots are usable" in text.replace("\n", " ")
+    assert f"{usable} of {result.n_shots} shots are usable" in text
     assert ("head" in text) == (usable > 0)
     assert f"n_shots={result.n_shots}, {usable} usable" in repr(result) and len(repr(result)) < 300
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from textwrap import fill
 
 import numpy as np
 from matplotlib import colormaps
@@ -22,7 +21,6 @@ from .labels import status_names
 
 MOST_PROFILES, MOST_STEPS, SINGLE_SHOTS = 2000, 6, 5
 INKS = {GOOD: "black", DOUBTFUL: "darkgoldenrod", BAD: "firebrick"}
-TITLE_LETTERS = 110
 STEP_COUNTER = "step_value"  # LCLS-II's DAQ records it among the variables of a scan
 
 
@@ -36,10 +34,10 @@ def overview(result: Result, figure: Figure | None) -> Figure:
         _scan(axes, result, verdict.steps)
     else:
         _one_step(axes, result, verdict)
-    title = f"{verdict.headline}. {usable:,} of {result.n_shots:,} shots are usable"
+    title = f"{verdict.headline}\n{usable:,} of {result.n_shots:,} shots are usable"
     title += ", and may be biased" * (verdict.level == BAD and usable > 0)
     title += " (simulated)" * bool(result.about.get("simulated"))
-    figure.suptitle(fill(title, TITLE_LETTERS), color=INKS[verdict.level], parse_math=False)
+    figure.suptitle(title, color=INKS[verdict.level], parse_math=False)
     return figure
 
 
