@@ -292,7 +292,7 @@ def test_beam_data_in_the_file_are_found_or_named_and_an_empty_cell_has_no_frame
     save(
         path := tmp_path / "run.mat", {"data": data, "fs_per_px": 0.9, "dark_subtracted": 1, "timestamp": 0.5}
     )
-    use = {"mev_per_px": "0.5", "gem_uj": "data.gas", "scan": "data.foil"}
+    use = {"mev_per_px": "0.5", "gem": "data.gas", "scan": "data.foil"}
     with pytest.raises(fp.InputError, match="--use timestamp=none"):
         fp.read_shots(path, use=use)
     source = open_source(str(path), World(), Request(use=use | {"timestamp": "none"}))

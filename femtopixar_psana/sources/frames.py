@@ -35,6 +35,8 @@ class FrameFile(Source):
 
     def __init__(self, path: Path, world: Ranks, request: Request) -> None:
         self.name, self.workers, self._rank, use = str(path), world.size, world.rank, dict(request.use)
+        if "gem" in use:  # its key for a run, which `check` advises
+            use["gem_uj"] = use.pop("gem")
         if unknown := sorted(use.keys() - set(KEYS)):
             raise InputError(f"--use {unknown[0]} does not apply to a frame file; {', '.join(KEYS)} do")
         self._given = {name: float(use[name]) for name in BEAM_VALUES if _is_number(use.get(name, ""))}
