@@ -274,7 +274,7 @@ def test_check_has_three_answers(model, model_file, scored, moved, samples, tmp_
 
 def test_show_draws_each_row_with_the_model_that_made_it(scan_result, tmp_path, monkeypatch):
     result, drawn = scan_result[0], []
-    monkeypatch.setattr(show, "draw_shots", lambda shots: drawn.append(draw_shots(shots)) or drawn[-1])
+    monkeypatch.setattr(show, "draw_shots", lambda *given: drawn.append(draw_shots(*given)) or drawn[-1])
     rows = [0, 300, int(np.argmax(result["status"] == MISFIT))]
     command("show", result.path, "--index", *rows, "-o", tmp_path / "shots.png")
     titles = [ax.get_title() for ax in drawn[0].axes[:12]]

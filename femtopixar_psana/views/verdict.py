@@ -172,11 +172,6 @@ def segments_of(about: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [{"step": step["step"], **each} for step in steps for each in step.get("segments", ())]
 
 
-def clear_shots(result: Result | np.ndarray) -> np.ndarray:
-    """Those in which every pulse stands above the noise."""
-    return result["pulse_count"] == result["pulse_energy_uj"].shape[1]
-
-
 def _of_reading(counts: Counter[Status], fault: str | None) -> list[Concern]:
     loss, reason = main_loss(counts)
     concerns = []
