@@ -87,8 +87,9 @@ def test_the_search_finds_what_a_full_fit_at_every_placement_finds(model, estima
         residuals, found.fit.energy_uj, found.placement.place, errors_uj
     ):
         count = len(search.places)
-        fits = estimator.fit(residual.expand(count, -1, -1), search.places, start_uj.expand(count, -1))
-        misfit = fits.residual.square().sum(1) + fits.coefficients.square().sum((1, 2))
+        fits = estimator.fit(residual.expand(count, -1, -1), torch.arange(count), start_uj.expand(count, -1))
+        white = fits.residual.flatten(1) @ model.inpainter.reference.whitening
+        misfit = white.square().sum(1) + fits.coefficients.square().sum((1, 2))
         evidence = search.log_prior - misfit / 2 - fits.root.diagonal(dim1=1, dim2=2).log().sum(1)
         own = (search.places == chosen).all(1)
         apart_uj = fits.energy_uj[evidence.argmax()] - fits.energy_uj[own]
@@ -128,7 +129,7 @@ def test_the_fit_equals_dense_generalised_least_squares(model, estimator, deviat
     """With the modes added to the covariance, rather than fitted."""
     fitter, residual = estimator.fit, deviations[3:4] - estimator.mean
     placement = estimator.search(residual)
-    fit, slot = fitter(residual, placement.place, placement.energy_uj), fitter.bins[placement.place]
+    fit, slot = fitter(residual, placement.index, placement.energy_uj), fitter.bins[placement.place]
     profiles = torch.stack([shifted(own, at[None])[0] for own, at in zip(fitter.profiles, slot[0])])
     profiles = profiles * fit.scales[0, ..., None, None]
     moved = SLOT_ERROR * model.prior.sigma_fs[:, None, None] * slope(model.prior.imprint, model.prior.step_fs)
@@ -150,7 +151,7 @@ def test_the_gas_monitors_line_finds_each_zero_level_at_any_gain(gain):
     random, zero_uj = np.random.default_rng(0), np.array([9.0, -4.0])
     true_uj = random.gamma(2, 15, (3000, 2))
     read_uj = torch.from_numpy(true_uj + zero_uj + random.normal(0, 3, true_uj.shape))
-    posterior = Posterior(None, None, read_uj, torch.full_like(read_uj, 9), None, None, None, None)
+    posterior = Posterior(None, None, None, read_uj, torch.full_like(read_uj, 9), None, None, None, None)
     line = fit_monitor_line(posterior, torch.from_numpy(gain * (true_uj.sum(1) + random.normal(0, 2, 3000))))
     assert line.zero_uj.numpy() == pytest.approx(zero_uj, abs=0.7)
     assert line.error_scale == pytest.approx(1, abs=0.06)

@@ -16,7 +16,7 @@ from .inpainter import Inpainter
 from .linear import Filler, FillTable
 from .modes import in_channel, slope
 from .prior import PulsePrior, on_axis, shifted
-from .search import CHANCE_SIGMAS, MaskSearch, Placement
+from .search import CHANCE_SIGMAS, MaskSearch, Placement, tabulated
 
 MODEL_ERROR = 0.03  # of a pulse's energy: so much may be left over where the model fits
 SPOT_SHARE = 0.25  # of that, which may look like a spot, as lasing adds no charge
@@ -56,23 +56,22 @@ class Estimator:
         self.inpainter, self.prior, reference = inpainter, prior, inpainter.reference
         self.template, self.mean = reference.template, reference.mean
         self.search = MaskSearch(prior, reference)
-        self.fit = PulseFit(prior, reference, self.search.bins)
-        powers = self.fit.profiles[:, : 1 + self.fit.modes, LOSS]
-        self.power_products = powers[:, :, None] * powers[:, None]
-        self.filters = MatchedFilters(reference, prior)
         self.lag_fs, self.centroid_fs, self.sigma_fs = prior.lag_fs, prior.centroid_fs, prior.sigma_fs
+        widening = slope(prior.response * (self.lag_fs - self.centroid_fs[:, None])[:, None], prior.step_fs)
+        changes = torch.stack([widening, in_channel(SPREAD, prior.response[:, SPREAD])], dim=1) * prior.learned
+        self.fit = PulseFit(prior, reference, self.search.bins, self.search.places, probes=changes)
+        powers = self.fit.profiles[:, : 1 + self.fit.modes, LOSS]
+        self.power_products = (powers[:, :, None] * powers[:, None]).flatten(1, 2).float()
+        self.filters = MatchedFilters(reference, prior)
         self.shear_fs_per_mev, self.s2_scale = prior.shear_fs_per_mev, prior.s2_scale
         self.slot_whitening = torch.linalg.inv(torch.linalg.cholesky(prior.slot_covariance)) * prior.learned
-        self.imprints = shifted(prior.imprint, self.search.bins)
         # Masks that meet are pushed apart, and at an end of the axis they are pushed inward.
         ends_fs = (self.template.time_fs[self.search.bins[[0, -1]], None] + self.centroid_fs).view(-1, 1)
         reached = mask_bins(ends_fs, self.template.time_fs, prior.pulses * prior.mask_bins + 2)
         self.fill_table = FillTable(reference.precision, slice(int(reached.min()), int(reached.max()) + 1))
-        widening = slope(prior.response * (self.lag_fs - self.centroid_fs[:, None])[:, None], prior.step_fs)
-        changes = torch.stack([widening, in_channel(SPREAD, prior.response[:, SPREAD])], dim=1)
-        white = shifted(changes, self.search.bins).flatten(3) @ reference.whitening
-        energy = functional.normalize(self.fit.white[:, :, :1], dim=3)
-        self.shape_filters = functional.normalize(white - white @ energy.mT * energy, dim=3) * prior.learned
+        self.centres_fs = self.search.times_fs + self.centroid_fs
+        self.masked_bins = mask_bins(self.centres_fs, self.template.time_fs, prior.mask_bins)
+        self.fill_covariances = tabulated(lambda bins: Filler(self.fill_table, bins).covariance, self.masked_bins)
 
     @torch.no_grad()
     def __call__(
@@ -85,22 +84,21 @@ class Estimator:
         residuals = deviations - mean
         placement = self.search(residuals, None if masks_fs is None else masks_fs - self.centroid_fs)
         slot, own = self.search.bins[placement.place], (placement.place, self.fit.pulse)
-        centres_fs = template.time_fs[slot] + self.centroid_fs
-        masked_bins = mask_bins(centres_fs, template.time_fs, self.prior.mask_bins)
+        centres_fs, masked_bins = self.centres_fs[placement.index], self.masked_bins[placement.index]
         # Tails outside the masks would pull the reference down, so the context goes without them.
         context = template.centred(residuals - placement.signal)
-        filler = Filler(self.fill_table, masked_bins)
+        covariance = None if self.fill_covariances is None else self.fill_covariances.index_select(0, placement.index)
+        filler = Filler(self.fill_table, masked_bins, covariance)
         inpainting = self.inpainter.prepare(context, masked_bins, filler)
         correction = self.inpainter.correction(inpainting)
         residuals = context + placement.signal
-        fit = self.fit(residuals - correction, placement.place, placement.energy_uj)
-        pulses, imprints = self.fit.lasing_profiles(fit), self.imprints[own].sum(1)
+        fit = self.fit(residuals - correction, placement.index, placement.energy_uj)
+        pulses, imprints = self.fit.lasing_profiles(fit), self.fit.imprints[own].sum(1)
         noise = residuals - imprints - on_axis(pulses, slot).sum(1)
-        responses, seen = self.filters(fit.residual), self.filters.seen_sigmas(fit.energy_uj, centres_fs)
+        responses, spots = self.filters(fit.residual)
+        seen = self.filters.seen_sigmas(fit.energy_uj, centres_fs)
         own_sigmas = fit.energy_uj / self.fit.noise_uj[own]
-        shape_scores = fit.scores(self.shape_filters[own].flatten(1, 2)).unflatten(1, (-1, 2))
         spot_share = SPOT_SHARE if self.prior.learned else 1
-        spots = torch.tensordot(fit.residual, self.filters.spots, dims=([1], [2]))
         return Estimate(
             placement,
             slot,
@@ -115,7 +113,7 @@ class Estimator:
             ((responses[:, 2].abs() - CHANCE_SIGMAS).clamp(min=0) * self.filters.pulse_uj_per_sigma).amax(
                 1, keepdim=True
             ),
-            (shape_scores / _with_model_error(own_sigmas)[..., None]).flatten(1),
+            (fit.scores / _with_model_error(own_sigmas)[..., None]).flatten(1),
             (spots / _with_model_error(spot_share * seen[:, None, :NARROW_PLACES])).abs().amax((1, 2)),
         )
 

@@ -35,10 +35,9 @@ class MatchedFilters:
         loss, spread = in_channel(LOSS, shapes), in_channel(SPREAD, shapes * prior.s2_scale.mean())
         white = torch.stack([loss, spread, loss + spread]).flatten(2) @ reference.whitening
         self.uj_per_sigma = 1 / white[2].norm(dim=1)
-        self.filters = (white / white.norm(dim=2, keepdim=True)).permute(2, 0, 1).contiguous()
-        self.spots = functional.normalize(
-            _spots(reference, narrow_fs).flatten(2) @ reference.whitening, dim=2
-        )
+        spots = _spots(reference, narrow_fs).flatten(0, 1).flatten(1) @ reference.whitening
+        unit = functional.normalize(torch.cat([white.flatten(0, 1), spots]), dim=1)
+        self._filters = (reference.whitening @ unit.T).float()  # they only judge, so that is precise enough
         self.time_fs = torch.cat([narrow_fs, wide_fs])
         self.sigma_fs = torch.cat([sigma_fs + 0 * narrow_fs, WIDE * sigma_fs + 0 * wide_fs])
         jitter_fs = prior.slot_covariance.diagonal().sqrt()[:, None]
@@ -54,9 +53,11 @@ class MatchedFilters:
         near = gaussian((self.time_fs - time_fs[..., None]) / (REACH * self.sigma_fs))
         return (energy_uj.abs()[:, None] @ near)[:, 0] / self.uj_per_sigma
 
-    def __call__(self, white: Tensor) -> Tensor:
-        """(shots, 3, places) from whitened residuals (shots, 3 bins)."""
-        return torch.tensordot(white, self.filters, dims=1)
+    def __call__(self, residuals: Tensor) -> tuple[Tensor, Tensor]:
+        """The responses (shots, 3, places) to residuals (shots, 3, bins); and (shots, spots, places)."""
+        both = (residuals.flatten(1).float() @ self._filters).double()
+        pulses, spots = both.tensor_split([3 * len(self.time_fs)], dim=1)
+        return pulses.unflatten(1, (3, -1)), spots.unflatten(1, (len(SPOTS), -1))
 
 
 def _spots(reference: GaussianReference, times_fs: Tensor) -> Tensor:

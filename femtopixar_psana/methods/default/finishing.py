@@ -29,8 +29,6 @@ def estimated(
     for batch in deviations.split(BATCH_SHOTS):
         found = estimator(batch.double())
         columns = read_out(estimator, found, uncertainty or Uncertainty(0 * prior.slot_covariance))
-        # The design is most of the memory, and has done its work.
-        found = replace(found, fit=replace(found.fit, design=found.fit.design[..., :0].clone()))
         parts.append((found, columns["pulse_energy_uj"], columns["pulse_energy_err_uj"]))
     estimates, energies, errors = zip(*parts)
     return concatenate(estimates), torch.cat(energies), torch.cat(errors)

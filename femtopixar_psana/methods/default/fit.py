@@ -17,8 +17,9 @@ from torch.nn import functional
 from ..common.template import SPREAD
 from .linear import solve_factored
 from .modes import principal_modes, slope
-from .prior import PulsePrior, on_axis, shifted
+from .prior import PulsePrior, about_slots, on_axis, shifted
 from .reference import GaussianReference
+from .search import tabulated
 
 PASSES = 2  # the modes' sizes and the excess S2 depend on the answer
 FLAT = 100  # the width of the prior on an energy, in typical pulses
@@ -34,20 +35,12 @@ class Fit:
     root: Tensor  # (shots, P terms, P terms): the lower factor of their information
     scales: Tensor  # (shots, P, terms): from a coefficient to the amplitude of its profile
     excess: Tensor  # (shots, P, 3, bins): what is out of proportion to the energy, about each slot
-    design: Tensor  # (shots, P terms, 3 bins), whitened
-    residual: Tensor  # (shots, 3 bins), whitened
+    residual: Tensor  # (shots, 3, bins)
+    scores: Tensor  # (shots, P, probes): the residual under each probe, in its own sigmas
 
     @property
     def energy_uj(self) -> Tensor:
         return self.coefficients[..., 0] * self.scales[..., 0]
-
-    def scores(self, filters: Tensor) -> Tensor:
-        """(shots, count): the residual under unit filters (shots, count, 3 bins), in its own sigmas.
-
-        The fit takes up most of a change that looks like one of its modes, and as much of the noise.
-        """
-        absorbed = solve_triangular(self.root, (filters @ self.design.mT).mT, upper=False).square().sum(1)
-        return (self.residual[:, None] @ filters.mT)[:, 0] / (1 - absorbed).clamp(min=1e-9).sqrt()
 
     def inverse_root(self) -> Tensor:
         """Its transpose times itself is the covariance."""
@@ -55,10 +48,20 @@ class Fit:
 
 
 class PulseFit:
-    """Tables for slots at these `bins`. Without `lasing`, it fits the imprints alone."""
+    """Tables for slots at these `bins`. Without `lasing`, it fits the imprints alone.
+
+    `places` (placements, P) are the joint placements that it will meet, as indexes into `bins`.
+    `probes` (P, count, 3, bins) are changes of a pulse that are looked for, but not fitted.
+    """
 
     def __init__(
-        self, prior: PulsePrior, reference: GaussianReference, bins: Tensor, lasing: bool = True
+        self,
+        prior: PulsePrior,
+        reference: GaussianReference,
+        bins: Tensor,
+        places: Tensor,
+        lasing: bool = True,
+        probes: Tensor | None = None,
     ) -> None:
         self.prior, self.whitening, self.lasing = prior, reference.whitening, lasing
         usual = (reference.template.time_fs - prior.slot_fs[:, None]).abs().argmin(1)
@@ -74,39 +77,43 @@ class PulseFit:
         )
         self.modes, self.rotation = 1 + main.shape[1], functional.pad(rotation, (0, 0, 1, 0))
         self.profiles = torch.cat([prior.response[:, None], moved[:, None], main, prior.imprint_modes], dim=1)
-        self.white, self.white_imprint, self.white_moved_imprint = (
-            shifted(each, bins).flatten(-2) @ self.whitening
-            for each in (self.profiles, prior.imprint, moved_imprint)
-        )
-        self.bins, self.own_gram = bins, self.white @ self.white.mT
-        self.noise_uj, self.pulse = self.white[:, :, 0].square().sum(2).rsqrt(), torch.arange(prior.pulses)
+        # The fitted terms; the imprint's move, which goes with that of the pulse; and the probes.
+        self.terms = self.profiles.shape[1]
+        self.basis = torch.cat([self.profiles, moved_imprint[:, None], *([] if probes is None else [probes])], 1)
+        self.white = shifted(self.basis, bins).flatten(-2) @ self.whitening
+        self.imprints, self.precision = shifted(prior.imprint, bins), reference.precision
+        self.bins, self.places, self.own_gram = bins, places, self.white @ self.white.mT
+        self.noise_uj, self.pulse = self.own_gram[:, :, 0, 0].rsqrt(), torch.arange(prior.pulses)
+        self.grams = tabulated(self._grams, places)
 
-    def __call__(
-        self, residuals: Tensor, place: Tensor, energy_uj: Tensor, total_uj: Tensor | None = None
-    ) -> Fit:
-        """From these energies (shots, P), in a fixed number of passes: no shot waits for another.
+    def __call__(self, residuals: Tensor, placement: Tensor, energy_uj: Tensor, total_uj: Tensor | None = None) -> Fit:
+        """At these `places` (shots), from these energies (shots, P), in a fixed number of passes.
 
         `total_uj` (shots, 2) measures each shot's energy, with its 1 sigma. Only calibration has one.
         """
-        prior, of_pulse = self.prior, slice(1 + self.modes)
-        imprints = self.white_imprint[place, self.pulse].sum(1)
-        noise_uj = self.noise_uj[place, self.pulse]
+        prior, of_pulse, terms, place = self.prior, slice(1 + self.modes), self.terms, self.places[placement]
+        slot, noise_uj = self.bins[place], self.noise_uj[place, self.pulse]
+        residuals = residuals - self.imprints[place, self.pulse].sum(1)
         moved_uj = torch.hypot(energy_uj, noise_uj).copysign(energy_uj)
-        design, gram = self._design(place, moved_uj)
-        shape, s2 = (*place.shape, self.profiles.shape[1]), energy_uj[..., None] * prior.response[:, SPREAD]
+        gram = self._grams(place) if self.grams is None else self.grams.index_select(0, placement)
+        gram[:, :, 1] += gram[:, :, terms] / moved_uj[..., None, None]
+        gram[..., 1] += gram[..., terms] / moved_uj[:, None, None]
+        shape, s2 = (*place.shape, terms), energy_uj[..., None] * prior.response[:, SPREAD]
         for _ in range(PASSES if self.lasing else 1):
             excess = (energy_uj * prior.log_strength(energy_uj))[..., None, None] * prior.reshaping
             s2_excess = s2 * (1 - prior.strength(s2) ** -prior.s2_exponent)
             excess[:, :, SPREAD] += s2_excess
-            linear = (residuals - on_axis(excess, self.bins[place]).sum(1)).flatten(
-                1
-            ) @ self.whitening - imprints
+            linear = residuals - on_axis(excess, slot).sum(1)
+            weighted = about_slots((linear.flatten(1) @ self.precision).view_as(linear), slot)
+            responses = per_pulse(weighted.flatten(2), self.basis.flatten(2).mT)
+            responses[..., 1] += responses[..., terms] / moved_uj
             scales = linear.new_ones(shape)
             scales[..., of_pulse] = torch.hypot(energy_uj, noise_uj)[..., None]
             scales[..., 0], scales[..., 1] = FLAT * prior.typical_uj * self.lasing, moved_uj
             flat = scales.flatten(1)[..., None]
-            information, evidence = flat * gram * flat.mT, flat * (linear[:, None] @ design.mT).mT
-            information.diagonal(dim1=1, dim2=2).add_(1)
+            information = (gram[:, :, :terms, :, :terms] * scales[:, None, None]).flatten(3).flatten(1, 2)
+            information.mul_(flat).diagonal(dim1=1, dim2=2).add_(1)
+            evidence = (responses[..., :terms] * scales).flatten(1)[..., None]
             if total_uj is not None:
                 row = (scales * (torch.arange(shape[2]) == 0)).flatten(1)[..., None] / total_uj[:, 1:, None]
                 information = information + row * row.mT
@@ -115,30 +122,47 @@ class PulseFit:
             coefficients = solve_factored(root, evidence).view(shape)
             amplitudes = (coefficients * scales)[..., of_pulse]
             energy_uj = amplitudes[..., 0]
-            s2 = torch.einsum("spt,ptb->spb", amplitudes, self.profiles[:, of_pulse, SPREAD]) + s2_excess
-        design = design.mul_(flat)
-        residual = linear - (coefficients.flatten(1)[:, None] @ design)[:, 0]
-        return Fit(coefficients, root, scales, excess, design, residual)
+            s2 = per_pulse(amplitudes, self.profiles[:, of_pulse, SPREAD]) + s2_excess
+        # The fit takes up most of a change that looks like one of its modes, and as much of the noise.
+        probed = (gram[:, :, terms + 1 :, :, :terms] * scales[:, None, None]).flatten(3).flatten(1, 2)
+        left = responses[..., terms + 1 :].flatten(1) - (probed * coefficients.flatten(1)[:, None]).sum(2)
+        whole = self.own_gram.diagonal(dim1=2, dim2=3)[place, self.pulse, terms + 1 :].flatten(1)
+        absorbed = solve_triangular(root, probed.mT, upper=False).square().sum(1)
+        scores = left / (whole - absorbed).clamp(min=1e-9 * whole + 1e-300).sqrt()
+        residual = linear - self.fitted(coefficients, scales, slot)
+        return Fit(coefficients, root, scales, excess, residual, scores.view(*place.shape, -1))
 
-    def _design(self, place: Tensor, moved_uj: Tensor) -> tuple[Tensor, Tensor]:
-        """(shots, P terms, 3 bins), and its Gram matrix, of which each slot's own block is looked up."""
-        (shots, pulses), terms = place.shape, self.profiles.shape[1]
-        rows = (place * pulses + self.pulse).flatten()
-        design = self.white.flatten(0, 1).index_select(0, rows).unflatten(0, place.shape)
-        design[:, :, 1] += self.white_moved_imprint[place, self.pulse] / moved_uj[..., None]
-        gram = design.new_empty(shots, pulses, terms, pulses, terms)
+    def fitted(self, coefficients: Tensor, scales: Tensor, slot: Tensor) -> Tensor:
+        """(shots, 3, bins): what these coefficients add at these bins (shots, P)."""
+        amplitudes = torch.cat([coefficients * scales, coefficients[..., 1:2]], dim=2)
+        profiles = per_pulse(amplitudes, self.basis[:, : self.terms + 1].flatten(2))
+        return on_axis(profiles.unflatten(2, (3, -1)), slot).sum(1)
+
+    def design(self, fit: Fit, placement: Tensor) -> Tensor:
+        """(shots, P terms, 3 bins): what each coefficient adds, whitened."""
+        white = self.white[self.places[placement], self.pulse]
+        design = white[:, :, : self.terms] * fit.scales[..., None]
+        design[:, :, 1] += white[:, :, self.terms]
+        return design.flatten(1, 2)
+
+    def _grams(self, place: Tensor) -> Tensor:
+        """(shots, P, basis, P, basis), of which each slot's own block is looked up."""
+        (shots, pulses), size = place.shape, self.basis.shape[1]
+        white = [self.white[:, one].index_select(0, place[:, one]) for one in range(pulses * (pulses > 1))]
+        gram = self.white.new_empty(shots, pulses, size, pulses, size)
         for one in range(pulses):
             gram[:, one, :, one] = self.own_gram[:, one].index_select(0, place[:, one])
         for one, other in combinations(range(pulses), 2):
-            gram[:, one, :, other] = block = design[:, one] @ design[:, other].mT
+            gram[:, one, :, other] = block = white[one] @ white[other].mT
             gram[:, other, :, one] = block.mT
-        moves, design, gram = design[:, :, 1], design.flatten(1, 2), gram.view(shots, pulses * terms, -1)
-        gram[:, 1::terms] = products = moves @ design.mT
-        gram[:, :, 1::terms] = products.mT
-        return design, gram
+        return gram
 
     def lasing_profiles(self, fit: Fit) -> Tensor:
         """(shots, P, 3, bins): what each pulse adds, about its slot."""
         amplitudes = (fit.coefficients * fit.scales)[..., : 1 + self.modes]
-        linear = torch.einsum("spt,ptcb->spcb", amplitudes, self.profiles[:, : 1 + self.modes])
-        return linear + fit.excess
+        return per_pulse(amplitudes, self.profiles[:, : 1 + self.modes].flatten(2)).unflatten(2, (3, -1)) + fit.excess
+
+
+def per_pulse(rows: Tensor, matrices: Tensor) -> Tensor:
+    """(shots, P, m) times (P, m, n)."""
+    return (rows.transpose(0, 1) @ matrices).transpose(0, 1)

@@ -21,21 +21,32 @@ class FillTable:
 
 
 class Filler:
-    """Replaces the table's channels in a batch's masked bins (shots, count) by their expectation."""
+    """Replaces the table's channels in a batch's masked bins (shots, count) by their expectation.
 
-    def __init__(self, table: FillTable, masked_bins: Tensor) -> None:
+    It is quicker if it is given the `covariance` that such a filler has.
+    """
+
+    def __init__(self, table: FillTable, masked_bins: Tensor, covariance: Tensor | None = None) -> None:
         self._hidden = hidden = torch.cat([masked_bins + c * table.bins for c in table.channels], dim=1)
         self._in_table = torch.cat(
             [masked_bins + (n * table.count - table.first) for n in range(len(table.channels))], dim=1
         )
-        self._columns, places = table.columns, self._in_table[:, None].expand(-1, hidden.shape[1], -1)
-        rows = table.columns.index_select(0, hidden.flatten()).view(*hidden.shape, -1)
-        self._root = cholesky_ex(rows.gather(2, places).mT).L
+        self._columns, self._covariance = table.columns, covariance
+        if covariance is None:
+            rows = table.columns.index_select(0, hidden.flatten()).view(*hidden.shape, -1)
+            places = self._in_table[:, None].expand(-1, hidden.shape[1], -1)
+            self._root = cholesky_ex(rows.gather(2, places).mT).L
+
+    @property
+    def covariance(self) -> Tensor:
+        """(shots, hidden, hidden): of what is filled in."""
+        return torch.cholesky_inverse(self._root)
 
     def __call__(self, deviations: Tensor) -> Tensor:
         known = deviations.flatten(1).scatter(1, self._hidden, 0.0)
-        filled = solve_factored(self._root, (known @ self._columns).gather(1, self._in_table)[..., None])
-        return known.scatter(1, self._hidden, -filled[..., 0]).view_as(deviations)
+        pull = (known @ self._columns).gather(1, self._in_table)[:, None]
+        filled = solve_factored(self._root, pull.mT).mT if self._covariance is None else pull @ self._covariance
+        return known.scatter(1, self._hidden, -filled[:, 0]).view_as(deviations)
 
 
 class WholeFiller:

@@ -23,7 +23,7 @@ from .limits import Limits
 from .prior import PulsePrior
 from .readout import Uncertainty, read_out
 
-CPU_BATCH_SHOTS, GPU_BATCH_SHOTS = 64, 512
+CPU_BATCH_SHOTS, GPU_BATCH_SHOTS = 128, 512
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,7 +103,7 @@ class FastWorker:
             found = estimator(deviations)
         else:
             place = estimator.search(deviations - estimator.mean).place
-            imprints, estimator = estimator.imprints[place, estimator.fit.pulse].sum(1), self._anywhere
+            imprints, estimator = estimator.fit.imprints[place, estimator.fit.pulse].sum(1), self._anywhere
             found = estimator(deviations, masks_fs, imprints)
         columns = read_out(estimator, found, self._uncertainty)
         significance = columns["pulse_energy_uj"] / columns["pulse_energy_err_uj"]

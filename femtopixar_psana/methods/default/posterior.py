@@ -22,7 +22,8 @@ class Posterior:
     """Each is (shots, ...). Modes are in the order and the sigmas of the prior's."""
 
     deviations: Tensor
-    slot: Tensor  # (P): bins, drawn from the posterior
+    placement: Tensor  # an index into `MaskSearch.places`, drawn from the posterior
+    slot: Tensor  # (P): its bins
     energy_uj: Tensor  # (P)
     variance_uj2: Tensor  # (P)
     modes: Tensor  # (P, modes)
@@ -45,7 +46,7 @@ class Posterior:
 class Inference:
     def __init__(self, prior: PulsePrior, reference: GaussianReference, lasing: bool = True) -> None:
         self.reference, self.search = reference, MaskSearch(prior, reference, lasing)
-        self.fit = PulseFit(prior, reference, self.search.bins, lasing)
+        self.fit = PulseFit(prior, reference, self.search.bins, self.search.places, lasing)
 
     def __call__(self, deviations: Tensor, total_uj: Tensor | None = None, draw: bool = True) -> Posterior:
         """`total_uj` is as in `PulseFit`."""
@@ -58,7 +59,7 @@ class Inference:
         residuals, rotation = deviations - self.reference.mean, self.fit.rotation
         placement = self.search(residuals, draw=draw)
         residuals = self.reference.template.centred(residuals - placement.signal) + placement.signal
-        fit = self.fit(residuals, placement.place, placement.energy_uj, total_uj)
+        fit = self.fit(residuals, placement.index, placement.energy_uj, total_uj)
         inverse = fit.inverse_root()
         by_pulse = inverse.unflatten(2, fit.scales.shape[1:]).movedim(2, 1)
         determined = torch.eye(by_pulse.shape[3]) - by_pulse.mT @ by_pulse
@@ -72,13 +73,16 @@ class Inference:
             determined.diagonal(dim1=2, dim2=3)[..., of_imprint],
         ]
         drawn = torch.randn(len(deviations), 1, inverse.shape[1], dtype=inverse.dtype) @ inverse
+        slot, whitening = self.search.bins[placement.place], self.reference.whitening
+        noise = fit.residual - self.fit.fitted(drawn.view_as(fit.scales), fit.scales, slot)
         return Posterior(
             deviations,
-            self.search.bins[placement.place],
+            placement.index,
+            slot,
             fit.energy_uj,
             by_pulse[..., 0].square().sum(2) * fit.scales[..., 0] ** 2,
             torch.cat(modes, dim=2),
             torch.cat(shares, dim=2),
-            fit.residual,
-            fit.residual - (drawn @ fit.design)[:, 0],
+            fit.residual.flatten(1) @ whitening,
+            noise.flatten(1) @ whitening,
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import pi, sqrt
 
@@ -95,8 +96,15 @@ def shifted(profiles: Tensor, places: Tensor) -> Tensor:
 
 def on_axis(profiles: Tensor, slot: Tensor) -> Tensor:
     """Profiles (shots, P, channels, bins) about their slots, moved to these whole bins (shots, P)."""
-    bins = profiles.shape[3]
-    index = (torch.arange(bins, device=slot.device) + bins // 2 + 1 - slot[..., None, None]).clamp(
-        0, bins + 1
-    )
-    return functional.pad(profiles, (1, 1)).gather(3, index.expand_as(profiles))
+    return _moved(profiles, slot - profiles.shape[3] // 2, profiles.shape)
+
+
+def about_slots(profiles: Tensor, slot: Tensor) -> Tensor:
+    """The reverse, for profiles (shots, channels, bins) on the axis."""
+    return _moved(profiles[:, None], profiles.shape[2] // 2 - slot, (*slot.shape, *profiles.shape[1:]))
+
+
+def _moved(profiles: Tensor, by: Tensor, shape: Sequence[int]) -> Tensor:
+    bins = shape[3]
+    index = (torch.arange(1, bins + 1, device=by.device) - by[..., None, None]).clamp(0, bins + 1)
+    return functional.pad(profiles, (1, 1)).expand(*shape[:3], -1).gather(3, index.expand(shape))

@@ -161,8 +161,8 @@ class _Design:
     def hessians(self, centre: Tensor) -> tuple[Tensor, Tensor]:
         """Of the profiles for all shots, and of the mean for one."""
         total_uj, root_weight = self.group.total_uj, self.root_weight
-        fit = self._fit(None if total_uj is None else total_uj[self.rows])
-        absorbing = solve_triangular(fit.root, fit.design, upper=False)
+        fit, terms = self._fit(None if total_uj is None else total_uj[self.rows])
+        absorbing = solve_triangular(fit.root, terms, upper=False)
         design = (self.sample - centre) * root_weight
         absorbed, flat = (absorbing @ design.mT).flatten(0, 1), design.transpose(0, 1).flatten(1)
         absorbing = (absorbing * root_weight).flatten(0, 1) / root_weight.norm()
@@ -173,18 +173,18 @@ class _Design:
 
     def scale_changes(self, centre: Tensor) -> Tensor:
         """(P, P basis): the share of each pulse's energy that a basis function would add to it."""
-        fit = self._fit(None)
-        filters = solve_factored(fit.root, fit.design)[:, :: fit.scales.shape[2]] * fit.scales[..., :1]
+        fit, terms = self._fit(None)
+        filters = solve_factored(fit.root, terms)[:, :: fit.scales.shape[2]] * fit.scales[..., :1]
         energy_uj = fit.energy_uj[..., None] * self.root_weight
         changes_uj = filters @ (self.sample - centre).mT * self.root_weight
         return (energy_uj * changes_uj).sum(0) / energy_uj.square().sum(0)
 
-    def _fit(self, total_uj: Tensor | None) -> Fit:
+    def _fit(self, total_uj: Tensor | None) -> tuple[Fit, Tensor]:
+        """And its own design."""
         inference, sampled = self.group.inference, select(self.group.posterior, self.rows)
-        place = torch.searchsorted(inference.search.bins, sampled.slot)
-        return inference.fit(
-            sampled.deviations - inference.reference.mean, place, sampled.energy_uj, total_uj
-        )
+        residuals = sampled.deviations - inference.reference.mean
+        fit = inference.fit(residuals, sampled.placement, sampled.energy_uj, total_uj)
+        return fit, inference.fit.design(fit, sampled.placement)
 
 
 def _bases(

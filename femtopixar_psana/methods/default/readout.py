@@ -11,6 +11,7 @@ from ..common.columns import nearest_pulse_sums, pulse_columns
 from ..common.curves import FWHM_PER_SIGMA, gaussian, unit_pulse
 from ..common.template import CURRENT, LOSS, S2_EXPONENT, SPREAD
 from .estimator import Estimate, Estimator
+from .fit import per_pulse
 from .modes import slope
 from .prior import TAPER, on_axis
 
@@ -71,7 +72,7 @@ def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty)
     # The second order of shear goes as the move over the pulse's width.
     time_variance = time_variance + (moved_fs * (moved_fs / sigma_fs).abs().clamp(min=of_shear)) ** 2
 
-    power_variance = torch.einsum("sptu,ptub->spb", factor.mT @ factor, estimator.power_products)
+    power_variance = per_pulse((factor.mT @ factor).flatten(2).float(), estimator.power_products).clamp(min=0)
     power_variance = power_variance + uncertainty.zero_covariance.diagonal()[:, None] * profiles[:, 0] ** 2
     both = torch.stack([power_gw * gain[..., None], power_variance * gain[..., None] ** 2], dim=2)
     place = estimate.slot + moved_fs / step_fs
@@ -82,7 +83,7 @@ def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty)
 
     measured, reference = template.moments(estimate.measured), template.moments(estimate.inpainted)
     s1_power_gw = measured[:, CURRENT] * (reference - measured)[:, LOSS] * estimate.mask
-    per_pulse = {
+    of_pulses = {
         "pulse_energy_uj": gain * energy_uj,
         "pulse_energy_err_uj": covariance.diagonal(dim1=1, dim2=2).sqrt(),
         "pulse_s1_energy_uj": nearest_pulse_sums(s1_power_gw, template.time_fs, step_fs, time_fs),
@@ -91,7 +92,7 @@ def read_out(estimator: Estimator, estimate: Estimate, uncertainty: Uncertainty)
         "pulse_fwhm_fs": FWHM_PER_SIGMA * width_fs,
         "pulse_fwhm_err_fs": FWHM_PER_SIGMA * least_fs.hypot(errors[..., 1] / (2 * sigma_fs)),
     }
-    return pulse_columns(per_pulse, covariance) | {
+    return pulse_columns(of_pulses, covariance) | {
         "power_gw": power_gw,
         "power_err_gw": power_variance.sqrt(),
         "s1_power_gw": s1_power_gw,

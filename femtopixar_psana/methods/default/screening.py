@@ -18,7 +18,7 @@ def pulse_scores(template: Template, off: Tensor, tested: Tensor) -> Tensor:
     """See `PulseScorer`."""
     reference = fit_reference(off, template)
     filters = MatchedFilters(reference, without_lasing(reference, TrainSettings(pulses=1)))
-    return filters(tested.flatten(1) @ reference.whitening)[:, 2]
+    return filters(tested)[0][:, 2]
 
 
 def mask_layout(prior: PulsePrior) -> MaskLayout:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -16,6 +17,7 @@ from .prior import PulsePrior, shifted
 from .reference import GaussianReference
 
 MAX_PLACEMENTS = 6000
+MOST_TABLE_BYTES, TABLE_ROWS = 48 << 20, 16
 SEARCH_MODES = 3
 CHANCE_SIGMAS = 3.0
 # Without a lasing run shape and place are guesses, so the errors give other placements more of a chance.
@@ -28,8 +30,9 @@ SCORES_AT_ONCE, GPU_SCORES_AT_ONCE = 50_000, 4_000_000
 
 @dataclass(frozen=True, eq=False)
 class Placement:
-    """One for each shot. The first four are (shots, P)."""
+    """One for each shot. After `index`, the next four are (shots, P)."""
 
+    index: Tensor  # into `MaskSearch.places`
     place: Tensor  # an index into `MaskSearch.bins`
     energy_uj: Tensor
     energy_variance: Tensor  # that other placements add, swapped labels included
@@ -119,6 +122,7 @@ class MaskSearch:
         )
         chosen = functional.pad(amplitudes[best, :, shots], (pulses, 0), value=1.0)
         return Placement(
+            best,
             self.places[best],
             energy_uj[best, :, shots],
             energy_variance,
@@ -138,6 +142,13 @@ class MaskSearch:
         flat, whitening = torch.cat(added), reference.whitening
         white = whitening.T @ (flat.T @ flat) @ whitening + torch.eye(len(whitening))
         return whitening @ torch.cholesky_solve(whitening.T, torch.linalg.cholesky(white))
+
+
+def tabulated(compute: Callable[[Tensor], Tensor], keys: Tensor) -> Tensor | None:
+    """For all placements, each given by a row of `keys`. None if there are too many to hold."""
+    if len(keys) * compute(keys[:1]).nbytes > MOST_TABLE_BYTES:
+        return None
+    return torch.cat([compute(chunk) for chunk in keys.split(TABLE_ROWS)])
 
 
 def _placements(prior: PulsePrior, time_fs: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -29,16 +31,22 @@ class UNet(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         bins = x.shape[2]
-        x = functional.silu(self.stem(functional.pad(x, (0, self.padding))) + self.position)
+        # As pictures of one row with their channels last, the layers need not reorder their data.
+        x = functional.pad(x, (0, self.padding))[:, :, None].contiguous(memory_format=torch.channels_last)
+        x = functional.silu(_applied(self.stem, x) + self.position.T.contiguous().T[:, None])
         skips = []
         for down in self.down:
             skips.append(x)
-            x = functional.silu(down(x))
-        x = x + functional.silu(self.bottom(x))
+            x = functional.silu(_applied(down, x))
+        x = x + functional.silu(_applied(self.bottom, x))
         for level in reversed(range(len(skips))):
-            x = skips[level] + self.narrow[level](x).repeat_interleave(2, dim=2)
-            x = x + functional.silu(self.up[level](x))
-        return self.head(x)[:, :, :bins]
+            x = skips[level] + functional.interpolate(_applied(self.narrow[level], x), scale_factor=(1, 2))
+            x = x + functional.silu(_applied(self.up[level], x))
+        return _applied(self.head, x)[:, :, 0, :bins]
+
+
+def _applied(layer: Any, x: Tensor) -> Tensor:
+    return functional.conv2d(x, layer.weight[:, :, None], layer.bias, (1, *layer.stride), (0, *layer.padding))
 
 
 def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv1d:
