@@ -24,10 +24,21 @@ ACROSS, ALONG, AROUND = (np.ones(shape, np.uint8) for shape in ((3, 1), (1, 3), 
 
 def remove_hits(counts: np.ndarray, noise: float) -> None:
     """Level, in place, the specks that radiation leaves. They are at most two pixels wide."""
-    beside = cv2.max(*(cv2.morphologyEx(counts, cv2.MORPH_OPEN, line) for line in (ACROSS, ALONG)))
-    hit = cv2.scaleAdd(beside, -1 - HIT_SHARE, counts) > HIT_SIGMAS * noise
+
+    def above(part: np.ndarray, beside: np.ndarray) -> np.ndarray:
+        return cv2.scaleAdd(beside, -1 - HIT_SHARE, part) > HIT_SIGMAS * noise
+
+    # A hit also stands above the least of its neighbours in time, as little else does.
+    suspect = above(counts, cv2.erode(counts, ALONG))
+    if not suspect.any():
+        return
+    left, top, width, height = cv2.boundingRect(suspect.view(np.uint8))
+    window = np.s_[max(top - 2, 0) : top + height + 2, max(left - 2, 0) : left + width + 2]
+    part = counts[window]
+    beside = cv2.max(*(cv2.morphologyEx(part, cv2.MORPH_OPEN, line) for line in (ACROSS, ALONG)))
+    hit = above(part, beside) & suspect[window]
     if 0 < np.count_nonzero(hit) <= MOST_HIT_PX:
-        counts[hit] = beside[hit]
+        part[hit] = beside[hit]
 
 
 def remove_stripes(counts: np.ndarray, noise: float) -> None:
@@ -61,10 +72,10 @@ def check_saturation(raw: np.ndarray, counts: np.ndarray) -> None:
 
 def check_edges(raw: np.ndarray, counts: np.ndarray, core: np.ndarray, peak: float) -> None:
     """The `core` must fade out. Where it ends abruptly, rows are lost or the screen has ended."""
-    outline = core - cv2.erode(core, AROUND)
-    if cv2.minMaxLoc(counts, outline)[1] < HARD_EDGE * peak:
+    hard = (core > cv2.erode(core, AROUND)) & (counts > HARD_EDGE * peak)
+    if not hard.any():
         return
-    rows, columns = np.nonzero(outline & (counts > HARD_EDGE * peak))
+    rows, columns = np.nonzero(hard)
     beside = np.unique(np.concatenate([rows - 1, rows + 1]).clip(0, len(raw) - 1))
     if (np.ptp(raw[beside], axis=1) == 0).any():
         raise Rejected(Status.CAMERA_FAULT)
