@@ -47,7 +47,9 @@ def test_what_a_frames_event_lacks_is_its_status_and_what_the_caller_lacks_an_er
     assert analyzer(None, 40, -90, 180, PVS)["status"] == fp.Status.NO_FRAME
     assert analyzer(image, None, -90, 180, PVS)["status"] == fp.Status.NO_BEAM_DATA
     assert analyzer(image, 40, -90, 180, BY_KEY | {"streak": None})["status"] == fp.Status.BAD_CALIBRATION
-    assert analyzer(image.ravel(), 40, -90, scored[0][0].charge_pc, PVS)["status"] == fp.Status.OK
+    assert (
+        analyzer(scored[0][1].image.ravel(), 40, -90, scored[0][1].charge_pc, PVS)["status"] == fp.Status.OK
+    )
     with pytest.raises(fp.InputError, match="no calibration PV for um_per_px"):
         analyzer(image, 40, -90, 180, {})
     unloaded = fp.FrameAnalyzer(tmp_path / "none.h5")

@@ -12,7 +12,7 @@ __all__ = ["AnalyzeXTCAVParameters", "ReportXTCAVParameters"]
 
 
 def _one_word(text: str) -> str:
-    if len(text.split()) > 1:
+    if text and len(text.split()) > 1:
         raise ValueError(f"LUTE would split {text!r} at its spaces")
     return text
 
@@ -55,7 +55,7 @@ class AnalyzeXTCAVParameters(ThirdPartyParameters):
 
     @validator("use")
     def _use(cls, use: Any) -> str:
-        if not isinstance(use, dict):
+        if not isinstance(use := use or {}, dict):
             raise ValueError("it must map keys to values, as in {streak: 80.5}")
         return " ".join(_one_word(f"--use={key}={value}") for key, value in use.items())
 

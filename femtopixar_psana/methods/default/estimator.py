@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ..common.masks import mask_bins
 from ..common.template import LOSS, SPREAD
@@ -15,7 +14,7 @@ from .fit import Fit, PulseFit
 from .inpainter import Inpainter
 from .linear import Filler, FillTable
 from .modes import in_channel, slope
-from .prior import PulsePrior, on_axis, shifted
+from .prior import PulsePrior, on_axis
 from .search import CHANCE_SIGMAS, MaskSearch, Placement, tabulated
 
 MODEL_ERROR = 0.03  # of a pulse's energy: so much may be left over where the model fits
@@ -58,7 +57,9 @@ class Estimator:
         self.search = MaskSearch(prior, reference)
         self.lag_fs, self.centroid_fs, self.sigma_fs = prior.lag_fs, prior.centroid_fs, prior.sigma_fs
         widening = slope(prior.response * (self.lag_fs - self.centroid_fs[:, None])[:, None], prior.step_fs)
-        changes = torch.stack([widening, in_channel(SPREAD, prior.response[:, SPREAD])], dim=1) * prior.learned
+        changes = (
+            torch.stack([widening, in_channel(SPREAD, prior.response[:, SPREAD])], dim=1) * prior.learned
+        )
         self.fit = PulseFit(prior, reference, self.search.bins, self.search.places, probes=changes)
         powers = self.fit.profiles[:, : 1 + self.fit.modes, LOSS]
         self.power_products = (powers[:, :, None] * powers[:, None]).flatten(1, 2).float()
@@ -71,7 +72,9 @@ class Estimator:
         self.fill_table = FillTable(reference.precision, slice(int(reached.min()), int(reached.max()) + 1))
         self.centres_fs = self.search.times_fs + self.centroid_fs
         self.masked_bins = mask_bins(self.centres_fs, self.template.time_fs, prior.mask_bins)
-        self.fill_covariances = tabulated(lambda bins: Filler(self.fill_table, bins).covariance, self.masked_bins)
+        self.fill_covariances = tabulated(
+            lambda bins: Filler(self.fill_table, bins).covariance, self.masked_bins
+        )
 
     @torch.no_grad()
     def __call__(
@@ -87,7 +90,9 @@ class Estimator:
         centres_fs, masked_bins = self.centres_fs[placement.index], self.masked_bins[placement.index]
         # Tails outside the masks would pull the reference down, so the context goes without them.
         context = template.centred(residuals - placement.signal)
-        covariance = None if self.fill_covariances is None else self.fill_covariances.index_select(0, placement.index)
+        covariance = (
+            None if self.fill_covariances is None else self.fill_covariances.index_select(0, placement.index)
+        )
         filler = Filler(self.fill_table, masked_bins, covariance)
         inpainting = self.inpainter.prepare(context, masked_bins, filler)
         correction = self.inpainter.correction(inpainting)

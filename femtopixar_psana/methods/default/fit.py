@@ -79,14 +79,18 @@ class PulseFit:
         self.profiles = torch.cat([prior.response[:, None], moved[:, None], main, prior.imprint_modes], dim=1)
         # The fitted terms; the imprint's move, which goes with that of the pulse; and the probes.
         self.terms = self.profiles.shape[1]
-        self.basis = torch.cat([self.profiles, moved_imprint[:, None], *([] if probes is None else [probes])], 1)
+        self.basis = torch.cat(
+            [self.profiles, moved_imprint[:, None], *([] if probes is None else [probes])], 1
+        )
         self.white = shifted(self.basis, bins).flatten(-2) @ self.whitening
         self.imprints, self.precision = shifted(prior.imprint, bins), reference.precision
         self.bins, self.places, self.own_gram = bins, places, self.white @ self.white.mT
         self.noise_uj, self.pulse = self.own_gram[:, :, 0, 0].rsqrt(), torch.arange(prior.pulses)
         self.grams = tabulated(self._grams, places)
 
-    def __call__(self, residuals: Tensor, placement: Tensor, energy_uj: Tensor, total_uj: Tensor | None = None) -> Fit:
+    def __call__(
+        self, residuals: Tensor, placement: Tensor, energy_uj: Tensor, total_uj: Tensor | None = None
+    ) -> Fit:
         """At these `places` (shots), from these energies (shots, P), in a fixed number of passes.
 
         `total_uj` (shots, 2) measures each shot's energy, with its 1 sigma. Only calibration has one.
@@ -160,7 +164,10 @@ class PulseFit:
     def lasing_profiles(self, fit: Fit) -> Tensor:
         """(shots, P, 3, bins): what each pulse adds, about its slot."""
         amplitudes = (fit.coefficients * fit.scales)[..., : 1 + self.modes]
-        return per_pulse(amplitudes, self.profiles[:, : 1 + self.modes].flatten(2)).unflatten(2, (3, -1)) + fit.excess
+        return (
+            per_pulse(amplitudes, self.profiles[:, : 1 + self.modes].flatten(2)).unflatten(2, (3, -1))
+            + fit.excess
+        )
 
 
 def per_pulse(rows: Tensor, matrices: Tensor) -> Tensor:

@@ -45,7 +45,9 @@ class Filler:
     def __call__(self, deviations: Tensor) -> Tensor:
         known = deviations.flatten(1).scatter(1, self._hidden, 0.0)
         pull = (known @ self._columns).gather(1, self._in_table)[:, None]
-        filled = solve_factored(self._root, pull.mT).mT if self._covariance is None else pull @ self._covariance
+        filled = (
+            solve_factored(self._root, pull.mT).mT if self._covariance is None else pull @ self._covariance
+        )
         return known.scatter(1, self._hidden, -filled[:, 0]).view_as(deviations)
 
 
