@@ -4,6 +4,7 @@ import pickle
 import re
 import shlex
 import tracemalloc
+from argparse import Namespace
 from pathlib import Path
 
 import h5py
@@ -15,6 +16,7 @@ from PIL import Image
 from support import BEAMLINE, assert_same_rows, command, femtopixar, read_result, refusal, write_frames
 
 import femtopixar_psana as fp
+from femtopixar_psana.cli.common import job_name
 from femtopixar_psana.parallel.world import World
 from femtopixar_psana.sources.opening import open_source
 from femtopixar_psana.sources.source import Request
@@ -259,6 +261,23 @@ def test_several_arrays_are_listed_and_each_option_picks_its_own(frames, tmp_pat
     assert [each["camera"] for each in choices] == ["a", "b.on", "c{1}", "c{2}"]
     assert_frames([shot for use in choices for shot in read(path, **use)], frames)
     assert offered(path, camera="typo") == choices
+
+
+@pytest.mark.parametrize("name", ["12:30.npz", "all.h5"])
+def test_each_source_can_name_its_own_array_and_is_its_own_job(frames, tmp_path, name):
+    arrays, path = {"runs/off": frames[:5], "runs/on": frames[5:]}, tmp_path / name
+    if path.suffix == ".npz":
+        np.savez(path, **arrays)
+    else:
+        with h5py.File(path, "w") as file:
+            file.update(arrays)
+    jobs = set()
+    for array, expected in arrays.items():
+        source = open_source(f"{path}:{array}", World(), Request(use=SCALES | {"camera": "runs/on"}))
+        assert_frames(source.shots(), expected)
+        assert source.files == [path]
+        jobs.add(job_name(Namespace(command="analyze", max_shots=None, use=[]), [source], None))
+    assert len(jobs) == 2 and len(offered(f"{path}:typo")) == 2
 
 
 def test_an_hdf5_file_of_another_layout_lists_its_arrays(frames, tmp_path):

@@ -69,7 +69,8 @@ def job_name(options: Namespace, sources: Sequence[Source], dark: Dark | None, *
         for source in sources
     ]
     reading = options.max_shots, sorted(dict(options.use).items()), dark and (dark.sha256, dark.origin_px)
-    return json.dumps([options.command, __version__, files, reading, *more])
+    cameras = [source.read_from.get("camera") for source in sources]  # one file may hold several runs
+    return json.dumps([options.command, __version__, files, cameras, reading, *more])
 
 
 def job_mark(job: str | None) -> dict[str, str]:

@@ -23,12 +23,11 @@ from ..methods.common.interface import Model
 from .hdf5 import FORMAT_VERSIONS, creating
 from .model import write_model
 from .parts import BLOCK_ROWS, slices_of
+from .result_layout import ABOUT, MODELS, ROWS
 from .slices import SLICES, write_slices
 
 CHUNK_ROWS = 256
 SPARSE_SHARE = 0.25  # of the rows, that hold a bunch
-ROWS, ABOUT = "femtopixar", "UserDataCfg/femtopixar"
-MODELS = "adapted_models"  # in ABOUT
 
 
 @dataclass(frozen=True)

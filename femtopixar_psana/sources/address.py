@@ -57,6 +57,15 @@ def parse_source(text: str) -> RunAddress | SharedMemory | Path:
     return RunAddress(experiment, _runs(values["run"], text), home_path(values.get("dir", str(usual))))
 
 
+def file_and_array(path: Path) -> tuple[Path, str | None]:
+    """FILE:NAME is one array of a frame file. A file that has the colon in its own name goes first."""
+    text = str(path)
+    for colon in () if os.path.lexists(text) else re.finditer(":", text):
+        if os.path.isfile(text[: colon.start()]):  # noqa: PTH113 (takes any length)
+            return Path(text[: colon.start()]), text[colon.end() :]
+    return path, None
+
+
 def anchored(text: str, folder: Path) -> str:
     """The SOURCE as it would be read in another working folder."""
     address = parse_source(text)

@@ -13,6 +13,7 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.head import HEAD, head_from
 from ..core.shot import Shot
+from .address import file_and_array
 from .lagged import LAG
 from .layout import TILT, tilt_from
 from .source import Ranks, Request, Source, Wanted, plain_variable
@@ -42,6 +43,8 @@ class FrameFile(Source):
         self._given = {name: float(use[name]) for name in BEAM_VALUES if _is_number(use.get(name, ""))}
         self._given |= {TILT: tilt_from(use[TILT])} if TILT in use else {}
         use |= {HEAD: head_from(use[HEAD])} if HEAD in use else {}
+        path, array = file_and_array(path)
+        use |= {CAMERA: array} if array else {}
         with open_contents(path) as contents:
             self._kept = contents if contents.in_memory else None
             self._camera = choose_camera(contents, use.get(CAMERA))

@@ -86,7 +86,11 @@ def choose_camera(contents: Contents, given: str | None) -> str:
     if not fitting:
         held = listed(contents.arrays) or " no numbers"
         raise InputError(f"{contents.path} {problem}; {LIMITS}. It holds:{held}")
-    raise InputError(f"{contents.path} {problem}. Choose with one of:{listed(fitting, CAMERA)}")
+    own = shlex.quote(f"{contents.path}:{next(iter(fitting))}")
+    raise InputError(
+        f"{contents.path} {problem}. Choose with one of:{listed(fitting, CAMERA)}\n"
+        f"To choose for this SOURCE alone, put the name after the file's, as in {own}"
+    )
 
 
 def choose_axes(contents: Contents, camera: str, given: str | None, lengths: Collection[int]) -> Stack:
