@@ -129,3 +129,16 @@ def test_a_phone_gets_numbers_before_the_large_script_and_can_scroll(page, expec
         point = {"x": 180, "y": box["y"] + 120 - up_px}
         touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
     expect(phone.locator("h1")).not_to_be_in_viewport()
+
+
+def test_a_browser_keeps_the_large_script(page, expect):
+    context, sizes = page.context.browser.new_context(), []
+    with serving(Watched().state) as server:
+        for _ in range(2):
+            with context.new_page() as tab:
+                tab.goto(f"http://127.0.0.1:{server.server_address[1]}/")
+                expect(tab.locator("#loading")).to_be_hidden()
+                sizes.append(
+                    tab.evaluate("performance.getEntriesByName(`${location}plotly.js`)[0].transferSize")
+                )
+    assert sizes[1] < 1000 < sizes[0]

@@ -42,7 +42,8 @@ def make_server(state: MonitorState, host: str, port: int) -> ThreadingHTTPServe
     }
 
     class Handler(BaseHTTPRequestHandler):
-        timeout = STALLED_SECONDS
+        protocol_version = "HTTP/1.1"  # with 1.0, Chromium ignores the tag and loads the script again
+        timeout, disable_nagle_algorithm = STALLED_SECONDS, True
 
         def do_GET(self) -> None:
             path, _, query = self.path.partition("?")
