@@ -21,6 +21,7 @@ from .figures import draw_profiles, frame_time_axis
 from .run import Run
 
 MOST_LISTED, MOST_LINES = 200, 8
+MISSING = Estimate(np.nan, np.nan, np.nan)
 HEADER = "step", "usable", "pulses", "lasing", "energy (µJ)", "ratio", "delay (fs)", "duration (fs)"
 
 
@@ -81,7 +82,7 @@ def _figures(
         if any(map(any, series.values())):
             figures[title], ax = panel()
             for name, estimates in series.items():
-                values, errors, _ = np.array([each or (np.nan,) * 3 for each in estimates]).T
+                values, errors, _ = np.array([each or MISSING for each in estimates]).T
                 ax.errorbar(at, values, errors, fmt="o", markersize=4, capsize=2, label=name)
             ax.update_datalim(np.c_[at, at], updatey=False)
             ax.set_xlabel(axis, parse_math=False)
