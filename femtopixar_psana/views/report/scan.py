@@ -70,7 +70,7 @@ def _figures(
     (axis, at), figures = _axis(steps, variables), {}
     energies = {
         f"pulse {slot + 1}": [dict(enumerate(step.numbers.energy_uj)).get(slot) for step in steps]
-        for slot in range(run.found.shape[1])
+        for slot in range(run.result["pulse_energy_uj"].shape[1])
     }
     drawn: tuple[tuple[str, str, Mapping[str, Sequence[Estimate | None]]], ...] = (
         ("Energy by step", "mean energy (µJ)", energies),
