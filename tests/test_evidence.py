@@ -205,7 +205,7 @@ def test_a_baseline_is_tested_with_its_own_estimator(dark, taper, tmp_path):
     # It takes the ends to be dark, and under a taper they are not.
     assert pulse["slope"] < 0.9
     assert pulse["slope"] == pytest.approx(np.nanmean(result["total_energy_uj"] / known_uj), abs=0.05)
-    assert checks_of(result)[0].holds is None
+    assert [check.holds for check in checks_of(result)] == [None, True, False]
 
 
 def test_a_retargeted_whole_bunch_is_tested_again(taper):

@@ -68,7 +68,7 @@ def describe_model(model: Model, path: Path, seconds: float) -> str:
         lines.append(
             "Too few shots to hold any out: the U-Net is untrained, and the noise floor is not measured."
         )
-    lines.append(summary_line(info["evidence"]))
+    lines.append(summary_line(info["evidence"], model.method))
     return "\n".join(lines + [SIMULATED_NOTE] * info["simulated"])
 
 

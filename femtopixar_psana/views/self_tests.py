@@ -11,6 +11,7 @@ from ..core.residuals import Residuals
 
 SIGNIFICANCE = 4.0  # in sigmas
 ZERO_TOLERANCE, BIAS_TOLERANCE = 0.5, 1.0  # in a shot's error bars
+SLOPE_TOLERANCE = 0.1  # so much matters however wide the error bars are
 WITHIN_TWO, LEAST_WITHIN_TWO = 0.95, 0.8  # the usual share, and that of error bars a third too small
 NULL, INJECTION = "Lasing-off shots", "Injected pulses"
 EARLIER = "the model is from an earlier release; train again"
@@ -49,7 +50,7 @@ def null_check(evidence: Figures | None) -> Check:
     unseen = (
         "They also set the error bars of a shot without lasing, so only their mean is a test."
         if evidence["null"]["set_error_bars"]
-        else "They set the limits for flagging a shot, but not the error bars."
+        else "They choose when training stops and which shots are flagged, but do not set the error bars."
     )
     sentences = [
         f"{pulses[0]['tried']} lasing-off shots were held out of training{_flagged(pulses)}.",
@@ -68,7 +69,8 @@ def injection_check(evidence: Figures | None) -> Check:
     assert evidence is not None
     energies, faults = _residuals(pulses, "energy_uj"), []
     for pulse, energy in zip(pulses, energies):
-        tolerance_uj, excess = BIAS_TOLERANCE * energy.error_bar, pulse["slope"] - 1
+        tolerance_uj = min(BIAS_TOLERANCE * energy.error_bar, SLOPE_TOLERANCE * pulse["rms_uj"])
+        excess = pulse["slope"] - 1
         if departs(excess, pulse["slope_err"], tolerance_uj / pulse["rms_uj"]):
             faults.append(f"Known energies in {pulse['name']} come back {abs(excess):.0%} {_side(excess)}.")
         elif departs(energy.mean, energy.mean_err, tolerance_uj):
@@ -81,8 +83,8 @@ def injection_check(evidence: Figures | None) -> Check:
     sentences = [
         f"Known pulses of {low_uj:.0f} to {high_uj:.0f} µJ, shaped like those of the lasing run, were "
         f"added to the slices of held-out lasing-off shots {pulses[0]['tried']} times{_flagged(pulses)}.",
-        f"They come back with a slope of {_slopes(pulses)}, a bias of {_means(energies)} µJ and an rms "
-        f"error of {format_values(each.rms for each in energies)} µJ.",
+        f"They come back with a slope through zero of {_slopes(pulses)}, a bias of {_means(energies)} µJ "
+        f"and an rms error of {format_values(each.rms for each in energies)} µJ.",
         _coverage(energies),
         *_timing(pulses, "time_fs", "times"),
         *_timing(pulses, "duration_fs", "durations"),
@@ -94,12 +96,18 @@ def injection_check(evidence: Figures | None) -> Check:
     return Check(INJECTION, faults + sentences, not faults)
 
 
-def summary_line(evidence: Figures) -> str:
+def remedy_for(method: str) -> str:
+    if method == "fast":
+        return "Take a new lasing-off run, and train again."
+    return "This method's error bars allow for its bias; the default method has less."
+
+
+def summary_line(evidence: Figures, method: str = "fast") -> str:
     """For a terminal."""
     checks = null_check(evidence), injection_check(evidence)
     null, injection = pulses_of(evidence, "null"), pulses_of(evidence, "injection")
     if faults := [check.sentences[0] for check in checks if check.holds is False]:
-        line = f"Self-test FAILED. {' '.join(faults)} Take a new lasing-off run, and train again."
+        line = f"Self-test FAILED. {' '.join(faults)} {remedy_for(method)}"
     elif not null:
         line = f"Self-test: not made, as {evidence['null']['missing']}."
     else:

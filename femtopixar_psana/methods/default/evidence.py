@@ -100,8 +100,8 @@ def _holding(model: Tested, bunches: Sequence[Evidence]) -> Tested:
     evidence = {}
     for test in ("null", "injection"):
         pulses = [
-            {"name": f"bunch {n}" if len(bunches) > 1 else f"pulse {p}", **pulse}
-            for n, bunch in enumerate(bunches, 1)
+            {"name": f"pulse {earlier + p}", **pulse}
+            for earlier, bunch in enumerate(bunches)
             for p, pulse in enumerate(bunch[test].get("pulses", ()), 1)
         ]
         evidence[test] = {name: value for bunch in bunches for name, value in bunch[test].items()}
