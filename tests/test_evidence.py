@@ -194,6 +194,7 @@ def test_earlier_releases_say_that_they_have_none(path):
 def test_a_model_says_why_it_lacks_evidence(dark, off_shots):
     few, unlit = (fp.train(off_shots[:count], dark, settings=LINEAR) for count in (60, 250))
     assert outcomes(few) == [None, None] and "fewer than 20" in summary_line(few.info["evidence"])
+    assert "from lasing shots" in summary_line(with_evidence(few, [], []).info["evidence"])
     assert outcomes(unlit) == [True, None] and "has seen no lasing" in summary_line(unlit.info["evidence"])
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any, TypeVar
 
 import numpy as np
@@ -54,11 +55,11 @@ def with_evidence(
 ) -> Tested:
     """Both list the shots of each bunch, or nothing. The lasing-off ones begin with those held out."""
     parts = model.parts if isinstance(model, TwinModel) else [model]
-    delays_fs = [np.mean([shot.slices.delay_fs for shot in shots]) for shots in lasing or off] or [0]
+    delays_fs = [fmean(shot.slices.delay_fs for shot in shots) for shots in lasing or off] or [0.0]
     with one_thread():  # so that the figures are the same in every process
         found = [
             _of_bunch(parts[n], off[n] if off else [], lasing[n] if lasing else [])
-            for n in np.argsort(delays_fs)  # as a result has them
+            for n in np.argsort(delays_fs).tolist()  # as a result has them
         ]
     return _holding(model, found)
 
@@ -114,11 +115,11 @@ def _missing(why: str) -> Evidence:
 
 
 def _of_bunch(model: Model, off: Sequence[Reduced], lasing: Sequence[Reduced]) -> Evidence:
+    if model.needs_squares:
+        return _missing(TOO_SLOW)
     held = off[: min(model.info["validation_shots"], MOST_HELD_OUT)]
     if len(held) < FEWEST_SHOTS:
         return _missing(TOO_FEW if off else NO_LASING_OFF)
-    if model.needs_squares:
-        return _missing(TOO_SLOW)
     if getattr(model, "scale_to_gem", False):
         return _missing(BY_MONITOR)
     worker = _without_drift(model).worker(CPU)
