@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import islice
 from operator import attrgetter
-from typing import cast
+from typing import Optional, cast
 
 import numpy as np
 import torch
 
 from ..core.columns import FROM_SHOT, IDENTITY, blank_rows
 from ..core.errors import InputError
+from ..core.replay import Replay
 from ..core.shot import Shot
 from ..core.status import Rejected, Status
 from ..core.tensors import download, full_float32
@@ -25,6 +27,7 @@ from .inspection import Inspection, Reference
 from .records import HIDDEN, as_rows, flag, record_dtype, repeats, rows_dtype
 from .running_test import RunningTest
 
+REPLAY_FROM_SHOTS = 4  # that came alone; recording costs as much as some thirty of them
 LARGEST = float(np.finfo(np.float32).max)
 Columns = dict[str, np.ndarray]
 
@@ -49,6 +52,7 @@ class Analyzer:
         self._worker, self._blank = model.worker(self.device), blank_rows(1, self.record_dtype)
         self._causes, self._last_frame = Causes(model), -1
         self._test = RunningTest(model.info["training_shots"]) if running_test else None
+        self._single_shots, self._replay = 0, cast(Optional[Replay], None)
         self.batch_shots = self._fitting_shots = self._worker.batch_shots
 
     def analyze(self, shots: Iterable[Shot]) -> np.ndarray:
@@ -92,7 +96,7 @@ class Analyzer:
             for name in ("slice_moments", "places")
         )
         with full_float32(self.device):
-            return _filled(again, [_fields(found) for found in map(worker.measure, moments, places)])
+            return _filled(again, [download(_fields(found)) for found in map(worker.measure, moments, places)])
 
     def inspect(
         self, shot: Shot, masks_fs: Sequence[float] | None = None, in_stream: bool = False
@@ -110,18 +114,21 @@ class Analyzer:
             if masks_fs is None
             else torch.tensor([sorted(masks_fs)], dtype=torch.float64, device=self.device)
         )
-        found, rows = self._findings([usable], given), as_rows(self._labelled([sliced]))
-        for name, values in download(found.columns)().items():
-            rows[name] = values
+        findings = cache(lambda: self._findings([usable], given))
+        # Twin bunches are looked at one by one, which takes the findings anyway.
+        quick = self._replayed([usable]) if in_stream and given is None and not usable.islands else None
+        fields, rows = (quick or download(_fields(findings())))(), as_rows(self._labelled([sliced]))
+        for name in fields.keys() - HIDDEN:
+            rows[name] = fields[name]
         if status := rows["status"][0]:
             rows["status"] = self._causes.named(status, sliced, usable.slices)
         if in_stream:
             (again,), self._last_frame = repeats(rows["frame_checksum"], self._last_frame)
             if again:
                 rows["status"] = Status.REPEATED_FRAME
-            elif self._test and self._test(found.scores.cpu().numpy())[0]:
+            elif self._test and self._test(fields["scores"])[0]:
                 rows["status"] = rows["status"][0] or Status.MODEL_MISFIT
-        return Inspection(rows[0], self.model, bunch, usable, found)
+        return Inspection(rows[0], self.model, bunch, usable, findings)
 
     def reference(self, shot: Shot) -> Reference:
         return self.inspect(shot).reference()
@@ -157,6 +164,17 @@ class Analyzer:
         with full_float32(self.device):
             return self._worker(batch, masks_fs)
 
+    def _replayed(self, batch: list[Reduced]) -> Callable[[], Columns] | None:
+        """The quicker way for shots that keep coming one at a time; None for others."""
+        self._single_shots += len(batch) == 1
+        if len(batch) > 1 or self._single_shots < REPLAY_FROM_SHOTS or self.device.type != "cpu" or not self.model.can_adapt:
+            return None
+        worker = cast(AdaptiveWorker, self._worker)
+        with torch.inference_mode():
+            read = worker.read(batch)
+        self._replay = self._replay or Replay(lambda *given: _fields(worker.measure(*given)), read)
+        return self._replay(*(each.numpy() for each in read)).copy
+
     def _labelled(self, shots: list[SlicedShot]) -> np.ndarray:
         rows = self._blank.repeat(len(shots))
         for name, values in zip(FROM_SHOT, zip(*map(attrgetter(*FROM_SHOT), shots))):
@@ -169,7 +187,7 @@ class Analyzer:
         while usable:
             piece = usable[: self._fitting_shots]
             try:
-                pieces.append(_fields(self._findings(piece)))
+                pieces.append(self._replayed(piece) or download(_fields(self._findings(piece))))
                 usable = usable[len(piece) :]
             except torch.cuda.OutOfMemoryError:
                 if len(piece) == 1:
@@ -181,10 +199,10 @@ class Analyzer:
         return pieces
 
 
-def _fields(found: Findings) -> Callable[[], Columns]:
+def _fields(found: Findings) -> dict[str, torch.Tensor]:
     moments = {} if found.slice_moments is None else {"slice_moments": found.slice_moments}
     places = {} if found.places is None else {"places": found.places}
-    return download(found.columns | {"scores": found.scores} | moments | places)
+    return found.columns | {"scores": found.scores} | moments | places
 
 
 def _filled(rows: np.ndarray, pieces: list[Callable[[], Columns]]) -> np.ndarray:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import getitem
 
 import numpy as np
 
@@ -42,7 +45,12 @@ class Inspection:
     model: Model
     bunch: Bunch
     reduced: Reduced
-    findings: Findings
+    find: Callable[[], Findings]
+
+    @property
+    def findings(self) -> Findings:
+        """Worked out when first asked for."""
+        return self.find()
 
     @property
     def time_fs(self) -> np.ndarray:
@@ -54,13 +62,13 @@ class Inspection:
             return [self]
         bunch, model, islands = self.bunch, self.model, self.reduced.islands
         lights, parts = split_islands(bunch.signal, model.bunches), []
-        for number, part, found in zip(in_order(islands, model.by_energy), model.parts, self.findings.parts):
+        for place, (number, part) in enumerate(zip(in_order(islands, model.by_energy), model.parts)):
             rows = blank_rows(1, rows_dtype(part))
-            for name, values in download(found.columns)().items():
+            for name, values in download(self.findings.parts[place].columns)().items():
                 rows[name] = values
             alone = replace(bunch, signal=replace(bunch.signal, counts=lights[number]))
             parts.append(
-                Inspection(rows[0], part, alone, replace(self.reduced, slices=islands[number]), found)
+                Inspection(rows[0], part, alone, replace(self.reduced, slices=islands[number]), partial(getitem, self.findings.parts, place))
             )
         return parts
 
