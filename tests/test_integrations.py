@@ -114,7 +114,7 @@ def test_lute_runs_analyze_and_report(model_file, scored, rows, tmp_path):
         header = {"experiment": "tst", "run": 8, "work_dir": str(tmp_path)}
         (tmp_path / "config.yaml").write_text(f"{header}\n---\n{parameters}\n")
         words = sys.executable, lute / "run_task.py", "-c", tmp_path / "config.yaml", "-t", task
-        return execute(*words, env=env, cwd=tmp_path)
+        return execute(*words, env=env, cwd=tmp_path, errors="replace")  # LUTE also prints pickles
 
     parameters = {
         "model": str(model_file),
