@@ -25,20 +25,14 @@ ACROSS, ALONG, AROUND = (np.ones(shape, np.uint8) for shape in ((3, 1), (1, 3), 
 def remove_hits(counts: np.ndarray, noise: float) -> None:
     """Level, in place, the specks that radiation leaves. They are at most two pixels wide."""
 
-    def above(part: np.ndarray, beside: np.ndarray) -> np.ndarray:
-        return cv2.scaleAdd(beside, -1 - HIT_SHARE, part) > HIT_SIGMAS * noise
+    def above(beside: np.ndarray) -> np.ndarray:
+        return cv2.scaleAdd(beside, -1 - HIT_SHARE, counts) > HIT_SIGMAS * noise
 
-    # A hit also stands above the least of its neighbours in time, as little else does.
-    suspect = above(counts, cv2.erode(counts, ALONG))
-    if not suspect.any():
-        return
-    left, top, width, height = cv2.boundingRect(suspect.view(np.uint8))
-    window = np.s_[max(top - 2, 0) : top + height + 2, max(left - 2, 0) : left + width + 2]
-    part = counts[window]
-    beside = cv2.max(*(cv2.morphologyEx(part, cv2.MORPH_OPEN, line) for line in (ACROSS, ALONG)))
-    hit = above(part, beside) & suspect[window]
-    if 0 < np.count_nonzero(hit) <= MOST_HIT_PX:
-        part[hit] = beside[hit]
+    beside = cv2.morphologyEx(counts, cv2.MORPH_OPEN, ALONG)
+    if above(beside).any():  # little else is so narrow in time
+        beside = cv2.max(beside, cv2.morphologyEx(counts, cv2.MORPH_OPEN, ACROSS))
+        if np.count_nonzero(hit := above(beside)) <= MOST_HIT_PX:
+            counts[hit] = beside[hit]
 
 
 def remove_stripes(counts: np.ndarray, noise: float) -> None:
@@ -47,7 +41,7 @@ def remove_stripes(counts: np.ndarray, noise: float) -> None:
     A stripe is narrow, and shows both above and below the bunch; a slice's faint wings are neither.
     """
     products = counts[:STRIPE_ROWS].sum(axis=0) * counts[-STRIPE_ROWS:].sum(axis=0) / STRIPE_ROWS
-    everywhere = products.mean() > STRIPED_SHARE * noise**2 * STRIPE_ROWS / 2
+    everywhere = products.sum() > len(products) * STRIPED_SHARE * noise**2 * STRIPE_ROWS / 2
     if everywhere or products.max() > (STRIPE_SIGMAS * noise) ** 2:
         # Noise passes that quick test on some frames, so more rows must bear it out.
         rows = (3 if everywhere else 2) * STRIPE_ROWS

@@ -1,4 +1,4 @@
-"""The signal region: the paper's median filter, at the cost of a few byte additions.
+"""The signal region: the paper's median filter, on bytes.
 
 A region is a uint8 image (rows, columns) of 0 and 1.
 """
@@ -9,14 +9,11 @@ import cv2
 import numpy as np
 
 ISLAND_SHARE = 0.05  # of the largest; a lesser island is noise, a spark or a reflection
-MEDIAN_VOTES = 5  # of nine: where so many exceed a threshold the median does, so nothing is sorted
 
 
 def median_above(counts: np.ndarray, threshold: float) -> np.ndarray:
-    """Where the 3 x 3 median exceeds a positive threshold, with zeros beyond the edge."""
-    above = (counts > threshold).view(np.uint8)
-    votes = cv2.boxFilter(above, -1, (3, 3), normalize=False, borderType=cv2.BORDER_CONSTANT)
-    return (votes >= MEDIAN_VOTES).view(np.uint8)
+    """Where the 3 x 3 median exceeds a threshold. That is the median of where the pixels do."""
+    return cv2.medianBlur((counts > threshold).view(np.uint8), 3)
 
 
 def main_islands(region: np.ndarray) -> tuple[np.ndarray, int]:
@@ -27,8 +24,8 @@ def main_islands(region: np.ndarray) -> tuple[np.ndarray, int]:
         return region, len(outlines)
     areas = [cv2.contourArea(outline) + len(outline) / 2 + 1 for outline in outlines]  # Pick's theorem
     least = ISLAND_SHARE * max(areas)
-    kept = [outline for outline, area in zip(outlines, areas) if area >= least]
-    return cv2.drawContours(np.zeros_like(region), kept, -1, (1,), cv2.FILLED) & region, len(kept)
+    specks = [outline for outline, area in zip(outlines, areas) if area < least]
+    return cv2.drawContours(region.copy(), specks, -1, (0,), cv2.FILLED), len(outlines) - len(specks)
 
 
 def widen(region: np.ndarray, rows: int, columns: int) -> np.ndarray:
