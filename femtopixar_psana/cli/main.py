@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import io
 import os
 import sys
@@ -31,7 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     world = World()
     try:
         world = World.launched()
-        import_module(f".{options.command}", __package__).run(options, world)
+        command = import_module(f".{options.command}", __package__)
+        gc.freeze()  # psana collects garbage whenever it opens a run, and would walk all of torch's objects
+        command.run(options, world)
         return 0
     except AgreedError as error:
         if world.is_root:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,7 +14,7 @@ from ..core.errors import InputError
 from ..core.shot import Shot
 from ..core.status import Rejected, Status
 from .dark import Dark
-from .signal import Signal, cleaned, crop_signal
+from .signal import Signal, cleaned, coarse_window, crop_signal
 
 # Far beyond any machine. A garbled value outside them would overflow.
 SCALES, CHARGES_PC = (1e-4, 1e4), (1e-3, 1e6)
@@ -57,18 +59,24 @@ def find_bunch(shot: Shot, dark: Dark | None) -> Bunch:
     """Crop a shot to its bunch, or raise `Rejected`."""
     image = _checked_image(shot)
     if shot.dark_subtracted:
-        pedestal = np.broadcast_to(np.float32(0), image.shape)
+        pedestal, coarse = np.broadcast_to(np.float32(0), image.shape), None
     elif dark is None:
         raise InputError("these frames need a dark: make one with `femtopixar dark`, and pass it with --dark")
     else:
-        pedestal = dark.under(image.shape, shot.origin_px)
-    signal = crop_signal(image, pedestal)
+        pedestal, coarse = _pedestals(dark, image.shape, shot.origin_px and (*shot.origin_px,))
+    signal = crop_signal(image, pedestal, coarse)
     if shot.tilt_deg:
         turning = _turning(image.shape, shot.tilt_deg)
         first, last = _box(turning, signal.corner_px, signal.counts.shape)
         counts = _moved(signal.counts, signal.corner_px, turning, first, np.subtract(last, first).tolist())
         signal = replace(signal, counts=counts, corner_px=(first[0], first[1]))
     return Bunch(shot, image, pedestal, signal)
+
+
+@lru_cache(maxsize=2)
+def _pedestals(dark: Dark, shape: tuple[int, ...], origin_px: tuple[int, int] | None) -> tuple[np.ndarray, Any]:
+    pedestal = dark.under(shape, origin_px)
+    return pedestal, pedestal[coarse_window(pedestal.size)].copy()
 
 
 def _turning(shape: Sequence[int], tilt_deg: float) -> np.ndarray:

@@ -25,13 +25,13 @@ ACROSS, ALONG, AROUND = (np.ones(shape, np.uint8) for shape in ((3, 1), (1, 3), 
 def remove_hits(counts: np.ndarray, noise: float) -> None:
     """Level, in place, the specks that radiation leaves. They are at most two pixels wide."""
 
-    def above(beside: np.ndarray) -> np.ndarray:
-        return cv2.scaleAdd(beside, -1 - HIT_SHARE, counts) > HIT_SIGMAS * noise
+    def excess(beside: np.ndarray) -> np.ndarray:
+        return cv2.scaleAdd(beside, -1 - HIT_SHARE, counts)
 
-    beside = cv2.morphologyEx(counts, cv2.MORPH_OPEN, ALONG)
-    if above(beside).any():  # little else is so narrow in time
+    beside, limit = cv2.morphologyEx(counts, cv2.MORPH_OPEN, ALONG), HIT_SIGMAS * noise
+    if excess(beside).max() > limit:  # little else is so narrow in time
         beside = cv2.max(beside, cv2.morphologyEx(counts, cv2.MORPH_OPEN, ACROSS))
-        if np.count_nonzero(hit := above(beside)) <= MOST_HIT_PX:
+        if np.count_nonzero(hit := excess(beside) > limit) <= MOST_HIT_PX:
             counts[hit] = beside[hit]
 
 

@@ -40,13 +40,19 @@ class Signal:
     pieces: int
 
 
-def crop_signal(image: np.ndarray, pedestal: np.ndarray) -> Signal:
-    """Both are (rows, columns). Raises `Rejected` unless the frame holds a whole, unsaturated bunch."""
+def coarse_window(size: int) -> tuple[slice, slice]:
+    """For a frame of so many pixels. On a large one the cost goes by the rows that are touched."""
+    return np.s_[:: STRIDE if size < LARGE_FRAME_PX else 2 * STRIDE, ::STRIDE]
+
+
+def crop_signal(image: np.ndarray, pedestal: np.ndarray, coarse_pedestal: np.ndarray | None = None) -> Signal:
+    """Both are (rows, columns). Raises `Rejected` unless the frame holds a whole, unsaturated bunch.
+
+    It is quicker with a copy of the pedestal's `coarse_window`.
+    """
     rows, columns = image.shape
-    # On a large frame the strided view is most of the cost, which goes by the rows that it touches.
-    stride = STRIDE if image.size < LARGE_FRAME_PX else 2 * STRIDE
-    strided = np.s_[::stride, ::STRIDE]
-    coarse = less(image, pedestal, strided)
+    strided = coarse_window(image.size)
+    coarse = less(image[strided], pedestal[strided] if coarse_pedestal is None else coarse_pedestal)
     background = measure_background(coarse)
     background.subtract(coarse, strided, image.shape)
     (left, top, width, height), peak = _locate(coarse, noise := background.noise)
@@ -54,7 +60,7 @@ def crop_signal(image: np.ndarray, pedestal: np.ndarray) -> Signal:
     reach = 1
     while True:
         window = (
-            _span(top, height, stride, reach * MARGIN_ROWS, rows),
+            _span(top, height, strided[0].step, reach * MARGIN_ROWS, rows),
             _span(left, width + 1, STRIDE, reach * MARGIN_COLUMNS, columns),
         )
         at_frame_edge = (
@@ -78,7 +84,7 @@ def crop_signal(image: np.ndarray, pedestal: np.ndarray) -> Signal:
         reach *= 2  # a faint tail slipped between the strides
     check_saturation(image[window], counts)
     check_edges(image[window], counts, core, peak)
-    counts *= region
+    counts = cv2.copyTo(counts, region)
     if not counts.sum() > 0:
         raise Rejected(Status.NO_BUNCH)
     if any(at_edge and gap == 0 for gap, at_edge in zip(gaps, at_frame_edge)):
@@ -94,19 +100,18 @@ def cleaned(
     threshold: float,
 ) -> np.ndarray:
     """This window's counts without the dark, the background, hits and stripes."""
-    counts, noise = less(image, pedestal, window), threshold / THRESHOLD_SIGMAS
+    counts, noise = less(image[window], pedestal[window]), threshold / THRESHOLD_SIGMAS
     background.subtract(counts, window, image.shape)
     remove_hits(counts, noise)
     remove_stripes(counts, noise)
     return counts
 
 
-def less(image: np.ndarray, pedestal: np.ndarray, window: tuple[slice, slice]) -> np.ndarray:
-    raw = image[window]
+def less(raw: np.ndarray, pedestal: np.ndarray) -> np.ndarray:
     if raw.dtype.kind == "f" and not float(np.abs(raw).max()) < MOST_COUNTS:
         raise Rejected(Status.BAD_FRAME)
     counts = raw.astype(np.float32, order="C")
-    counts -= pedestal[window]
+    counts -= pedestal
     return counts
 
 

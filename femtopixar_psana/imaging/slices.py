@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import ceil, floor
 
 import numpy as np
@@ -39,8 +40,15 @@ class Slices:
 
 def row_energy_mev(bunch: Bunch) -> np.ndarray:
     """The energy of each row of `bunch.counts`."""
-    rows = len(bunch.counts)
-    return (np.arange(rows, dtype=np.float32) - rows // 2) * np.float32(abs(bunch.shot.mev_per_px))
+    return _powers(len(bunch.counts), abs(bunch.shot.mev_per_px))[1].copy()
+
+
+@lru_cache(maxsize=256)
+def _powers(rows: int, mev_per_px: float) -> np.ndarray:
+    """(3, rows): of each row's energy, in the camera's order."""
+    energy = (np.arange(rows, dtype=np.float32) - rows // 2) * np.float32(abs(mev_per_px))
+    energy = energy if mev_per_px > 0 else energy[::-1]
+    return np.array([np.ones_like(energy), energy, energy * energy])
 
 
 def slice_bunch(bunch: Bunch) -> Slices:
@@ -55,21 +63,23 @@ def slice_islands(bunch: Bunch, count: int) -> list[Slices]:
 
 
 def _slices(bunch: Bunch, parts: list[np.ndarray]) -> list[Slices]:
-    shot, energy = bunch.shot, row_energy_mev(bunch)
+    shot, signal = bunch.shot, bunch.signal
+    powers, step_fs = _powers(len(signal.counts), shot.mev_per_px), abs(shot.fs_per_px)
+    zero_mev = (signal.corner_px[0] + (shot.origin_px or (0, 0))[0]) * shot.mev_per_px - float(powers[1, 0])
     # Small arrays are flipped, so that the crop is read as it lies in memory.
-    energy = energy if shot.mev_per_px > 0 else energy[::-1]
-    powers, step_fs = np.array([np.ones_like(energy), energy, energy * energy]), abs(shot.fs_per_px)
-    sums = np.array([powers @ counts for counts in parts])[..., :: 1 if shot.fs_per_px > 0 else -1]
-    totals = sums.sum(axis=2, dtype=float)
-    centres_px = sums[:, 0] @ np.arange(sums.shape[2]) / totals[:, 0]
-    zero_mev = (bunch.signal.corner_px[0] + (shot.origin_px or (0, 0))[0]) * shot.mev_per_px - float(
-        energy[0]
-    )
-    sums = sums * np.float32(shot.charge_pc / totals[:, 0].sum())
+    sums = [(powers @ counts)[:, :: 1 if shot.fs_per_px > 0 else -1] for counts in parts]
+    totals = [(own @ _ramp(own.shape[1])).tolist() for own in sums]
+    pc_per_count = np.float32(shot.charge_pc / sum(total[0][0] for total in totals))
     return [
-        Slices(own, -float(centre_px) * step_fs, step_fs, float(zero_mev + total[1] / total[0]))
-        for own, centre_px, total in zip(sums, centres_px, totals)
+        Slices(own * pc_per_count, -columns / light * step_fs, step_fs, zero_mev + energy / light)
+        for own, ((light, columns), (energy, _), _) in zip(sums, totals)
     ]
+
+
+@lru_cache(maxsize=256)
+def _ramp(columns: int) -> np.ndarray:
+    """(columns, 2): ones, and the column's number."""
+    return np.c_[np.ones(columns), np.arange(columns)]
 
 
 def choose_time_axis(
