@@ -66,7 +66,7 @@ def add_pulses(parser: ArgumentParser, default: str) -> None:
     )
 
 
-def add_training(parser: ArgumentParser) -> None:
+def add_training(parser: ArgumentParser, rounds: str = f"{FAST_ROUNDS}; none for the paper preset") -> None:
     add_pulses(parser, f"default: as --lasing shows, or else {USUAL_PULSES}")
     parser.add_argument(
         "--bunches", type=int, metavar="N", help="bunches per shot (default: as the frames show)"
@@ -88,7 +88,7 @@ def add_training(parser: ArgumentParser) -> None:
             "a shot with more on the gas monitor is not lasing-off",
             TrainSettings.max_gem_uj,
         ),
-        ("max-rounds", int, "stop training here at the latest", f"{FAST_ROUNDS}; none for the paper preset"),
+        ("max-rounds", int, "stop training here at the latest", rounds),
         ("max-minutes", float, "stop the network's training after so long", "none"),
         ("seed", int, "for the split, the masks and the first weights", TrainSettings.seed),
         ("width", int, "paper preset: channels of the first level", PAPER_WIDTH),

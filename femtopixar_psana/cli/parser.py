@@ -13,6 +13,7 @@ from ..views.monitor.window import USUAL_FRAMES
 from . import arguments as add
 from .arguments import natural, path, positive, rate
 
+PROCESS_ROUNDS = 15  # someone waits for the report, and the later rounds gain little
 XTCAV_DARK = "default: the run's xtcavDark"
 
 
@@ -59,7 +60,8 @@ def _process(parser: ArgumentParser) -> None:
         metavar="SOURCE|DARK",
         help=f"a run without beam, a dark, {add.BY_RUN}; default: the run's xtcavDark",
     )
-    add.add_training(parser)
+    add.add_training(parser, str(PROCESS_ROUNDS))
+    parser.set_defaults(max_rounds=PROCESS_ROUNDS)
     add.add_counters(parser)
 
 
