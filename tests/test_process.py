@@ -36,7 +36,12 @@ def test_a_killed_job_is_resumed_under_mpirun_and_ends_with_the_answer(off_shots
     assert tampered(code, *words).returncode < 0
     done = femtopixar(*words, ranks=4)
     assert "Keeping" in done.stderr and "Going on from the 160 shots" in done.stderr
-    assert sorted(path.name for path in (tmp_path / "my run").iterdir()) == ["dark.h5", "model.h5", "report.html", "result.h5"]
+    assert sorted(path.name for path in (tmp_path / "my run").iterdir()) == [
+        "dark.h5",
+        "model.h5",
+        "report.html",
+        "result.h5",
+    ]
     assert rms(errors_of(fp.load(tmp_path / "my run/result.h5"), scored[1][:160], kept=0.95)) < 5
     answer = done.stdout.split("\n\n")[-1].splitlines()
     assert answer[0].startswith("Verdict (green): Two pulses") and len(answer) < 12

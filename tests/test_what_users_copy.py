@@ -17,10 +17,9 @@ def test_the_demo(tmp_path):
     succeeded(execute(ROOT / "scripts" / "setup", env={"PYTHONWARNINGS": ""}))  # pip has warnings of its own
     succeeded(execute(ROOT / "scripts" / "demo", tmp_path / "my demo"))
     with h5py.File(tmp_path / "my demo" / "xtc" / "simulated-r0004-truth.h5") as truth:
-        result = read_result(tmp_path / "my demo" / "simulated-result.h5")
+        result = read_result(tmp_path / "my demo" / "simulated" / "result.h5")
         assert rms(errors_of(result, truth["pulse_energy_uj"][()], kept=0.99)) < 2.8
-    assert (tmp_path / "my demo" / "simulated-shots.png").read_bytes().startswith(b"\x89PNG")
-    assert "The model fits" in (tmp_path / "my demo" / "simulated-report.html").read_text()
+    assert "Two pulses" in (tmp_path / "my demo" / "simulated" / "report.html").read_text()
 
 
 def test_the_numpy_example():

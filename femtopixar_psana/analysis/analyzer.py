@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
 from operator import attrgetter
-from typing import Optional, cast
+from typing import cast
 
 import numpy as np
 import torch
 
 from ..core.columns import FROM_SHOT, IDENTITY, blank_rows
 from ..core.errors import InputError
-from ..core.replay import Replay
 from ..core.shot import Shot
 from ..core.status import Rejected, Status
 from ..core.tensors import download, full_float32
@@ -26,8 +25,8 @@ from .causes import HOPELESS, Causes
 from .inspection import Inspection, Reference
 from .records import HIDDEN, as_rows, flag, record_dtype, repeats, rows_dtype
 from .running_test import RunningTest
+from .single_shots import SingleShots
 
-REPLAY_FROM_SHOTS = 4  # that came alone; recording costs as much as some thirty of them
 LARGEST = float(np.finfo(np.float32).max)
 Columns = dict[str, np.ndarray]
 
@@ -52,7 +51,9 @@ class Analyzer:
         self._worker, self._blank = model.worker(self.device), blank_rows(1, self.record_dtype)
         self._causes, self._last_frame = Causes(model), -1
         self._test = RunningTest(model.info["training_shots"]) if running_test else None
-        self._single_shots, self._replay = 0, cast(Optional[Replay], None)
+        self._single = (
+            SingleShots(model, self._measure) if model.can_adapt and self.device.type == "cpu" else None
+        )
         self.batch_shots = self._fitting_shots = self._worker.batch_shots
 
     def analyze(self, shots: Iterable[Shot]) -> np.ndarray:
@@ -87,7 +88,7 @@ class Analyzer:
 
     def measure_again(self, records: np.ndarray) -> np.ndarray:
         """Records of whole bunches as this model gives them. It must be adapted from the one that did."""
-        again, worker = self._blank.repeat(len(records)), cast(AdaptiveWorker, self._worker)
+        again = self._blank.repeat(len(records))
         for name in FROM_SHOT:
             again[name] = records[name]
         again["status"] = Status.OK
@@ -96,7 +97,7 @@ class Analyzer:
             for name in ("slice_moments", "places")
         )
         with full_float32(self.device):
-            return _filled(again, [download(_fields(found)) for found in map(worker.measure, moments, places)])
+            return _filled(again, list(map(download, map(self._measure, moments, places))))
 
     def inspect(
         self, shot: Shot, masks_fs: Sequence[float] | None = None, in_stream: bool = False
@@ -164,16 +165,12 @@ class Analyzer:
         with full_float32(self.device):
             return self._worker(batch, masks_fs)
 
+    def _measure(self, moments: torch.Tensor, places: torch.Tensor) -> dict[str, torch.Tensor]:
+        return _fields(cast(AdaptiveWorker, self._worker).measure(moments, places))
+
     def _replayed(self, batch: list[Reduced]) -> Callable[[], Columns] | None:
-        """The quicker way for shots that keep coming one at a time; None for others."""
-        self._single_shots += len(batch) == 1
-        if len(batch) > 1 or self._single_shots < REPLAY_FROM_SHOTS or self.device.type != "cpu" or not self.model.can_adapt:
-            return None
-        worker = cast(AdaptiveWorker, self._worker)
-        with torch.inference_mode():
-            read = worker.read(batch)
-        self._replay = self._replay or Replay(lambda *given: _fields(worker.measure(*given)), read)
-        return self._replay(*(each.numpy() for each in read)).copy
+        found = self._single(batch[0]) if self._single and len(batch) == 1 else None
+        return found.copy if found else None
 
     def _labelled(self, shots: list[SlicedShot]) -> np.ndarray:
         rows = self._blank.repeat(len(shots))

@@ -68,7 +68,13 @@ class Inspection:
                 rows[name] = values
             alone = replace(bunch, signal=replace(bunch.signal, counts=lights[number]))
             parts.append(
-                Inspection(rows[0], part, alone, replace(self.reduced, slices=islands[number]), partial(getitem, self.findings.parts, place))
+                Inspection(
+                    rows[0],
+                    part,
+                    alone,
+                    replace(self.reduced, slices=islands[number]),
+                    partial(getitem, self.findings.parts, place),
+                )
             )
         return parts
 

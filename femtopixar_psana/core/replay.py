@@ -1,4 +1,4 @@
-"""On one shot, a worker's time goes to a thousand small torch calls. Numpy does most in a fifth of the time.
+"""On one shot, a worker's time goes to a thousand small torch calls. Numpy does most in a fraction of the time.
 
 So the calls are recorded once. Those that the input does not enter are dropped, and the rest are replayed.
 """
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .numpy_calls import NUMPY_CALLS, RESHAPING
+from .numpy_calls import NUMPY_CALLS, RESHAPING, expanded
 
 Arrays = dict[str, np.ndarray]
 # What may be asked of a tensor without the answer hanging on its values.
@@ -64,7 +64,9 @@ class Replay:
                 if live and not results and call.changed is None and call.name not in METADATA:
                     raise ValueError(f"{call.name} makes the function's course depend on its input")
                 # A tensor that is changed later must be made anew each time.
-                if (live and (results or call.changed is not None)) or any(_memory(t) in changed for t in results):
+                if (live and (results or call.changed is not None)) or any(
+                    _memory(t) in changed for t in results
+                ):
                     lines.append(f"    {self._statement(call, results)}")
             lines.append(f"    return {self._text(dict(outputs), _array)}")
         exec("\n".join(lines), self._scope)
@@ -88,6 +90,8 @@ class Replay:
     def _in_numpy(self, call: _Call, results: list[Tensor]) -> str | None:
         if call.name in RESHAPING:
             expression = f"{self._text(call.arguments[0], _array)}.reshape({tuple(call.result.shape)})"
+        elif call.name == "expand":
+            expression = f"{self._constant(expanded)}({self._text(call.arguments[0], _array)}, {tuple(call.result.shape)})"
         elif call.name in NUMPY_CALLS:
             arguments = [self._text(each, _array) for each in call.arguments]
             arguments += [f"{name}={self._text(each, _array)}" for name, each in call.options.items()]
@@ -119,7 +123,9 @@ class Replay:
         if not list(_tensors(value)):
             return self._constant(value)
         if isinstance(value, dict):
-            return "{" + "".join(f"{k!r}: {self._text(v, as_constant, wrap)}, " for k, v in value.items()) + "}"
+            return (
+                "{" + "".join(f"{k!r}: {self._text(v, as_constant, wrap)}, " for k, v in value.items()) + "}"
+            )
         items = "".join(f"{self._text(each, as_constant, wrap)}, " for each in value)
         return f"[{items}]" if isinstance(value, list) else f"({items})"
 

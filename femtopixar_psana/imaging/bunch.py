@@ -74,7 +74,9 @@ def find_bunch(shot: Shot, dark: Dark | None) -> Bunch:
 
 
 @lru_cache(maxsize=2)
-def _pedestals(dark: Dark, shape: tuple[int, ...], origin_px: tuple[int, int] | None) -> tuple[np.ndarray, Any]:
+def _pedestals(
+    dark: Dark, shape: tuple[int, ...], origin_px: tuple[int, int] | None
+) -> tuple[np.ndarray, Any]:
     pedestal = dark.under(shape, origin_px)
     return pedestal, pedestal[coarse_window(pedestal.size)].copy()
 

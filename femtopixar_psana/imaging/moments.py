@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 import torch
@@ -16,6 +17,17 @@ from .slices import Slices
 EMPTY_SHARE = 1e-3  # of the fullest slice
 
 
+def packed_slices(shots: Sequence[Slices], width_step: int = 1) -> np.ndarray:
+    """In one array, for one copy to a device. Empty columns fill it up to a multiple of `width_step`."""
+    packed = np.zeros(
+        (len(shots), 3, 1 + ceil(max(shot.sums.shape[1] for shot in shots) / width_step) * width_step)
+    )
+    for row, shot in zip(packed, shots):
+        row[:2, 0] = shot.start_fs, shot.fs_per_px
+        row[:, 1 : 1 + shot.sums.shape[1]] = shot.sums
+    return packed
+
+
 @dataclass(frozen=True, eq=False)
 class SliceBatch:
     """As `Slices`: `sums` is (shots, 3, columns), and the others are (shots, 1)."""
@@ -26,12 +38,11 @@ class SliceBatch:
 
     @staticmethod
     def of(shots: Sequence[Slices], device: torch.device) -> SliceBatch:
-        packed = np.zeros((len(shots), 3, 1 + max(shot.sums.shape[1] for shot in shots)))
-        for row, shot in zip(packed, shots):
-            row[:2, 0] = shot.start_fs, shot.fs_per_px
-            row[:, 1 : 1 + shot.sums.shape[1]] = shot.sums
-        moved = upload(packed, device)
-        return SliceBatch(moved[..., 1:], moved[:, 0, :1], moved[:, 1, :1])
+        return SliceBatch.unpacked(upload(packed_slices(shots), device))
+
+    @staticmethod
+    def unpacked(packed: Tensor) -> SliceBatch:
+        return SliceBatch(packed[..., 1:], packed[:, 0, :1], packed[:, 1, :1])
 
     def moments(self) -> Tensor:
         """Current (kA), mean energy (MeV) and energy variance (MeV^2), as (shots, 3, columns)."""

@@ -28,6 +28,7 @@ from ..sources.source import Request
 
 PathLike = Union[str, "os.PathLike[str]"]
 Values = dict[str, Any]
+BATCH_EVENTS = 64  # each holds on to all its detectors' data
 
 
 class EventAnalyzer:
@@ -108,7 +109,7 @@ class EventAnalyzer:
                 waiting.append((event, dict(also(event)) if also else {}))
                 yield self.read(event)
 
-        for rows in self.analyzer.batches(shots(), size):
+        for rows in self.analyzer.batches(shots(), size or min(BATCH_EVENTS, self.analyzer.batch_shots)):
             for row in rows:
                 event, more = waiting.popleft()
                 yield event, as_values(row) | more

@@ -58,9 +58,6 @@ class Worker(Protocol):
 class AdaptiveWorker(Worker, Protocol):
     """That of a model that `can_adapt`."""
 
-    def read(self, batch: Sequence[Reduced]) -> tuple[Tensor, Tensor]:
-        """What `measure` takes."""
-
     def measure(self, moments: Tensor, places: Tensor) -> Findings:
         """From the `slice_moments` and `places` of earlier findings."""
 

@@ -154,12 +154,6 @@ class TwinWorker:
         places = torch.stack([places_of(shots, self._device) for shots in bunches], dim=1)
         return self._joined([worker(shots) for worker, shots in zip(self._workers, bunches)], places)
 
-    def read(self, batch: Sequence[Reduced]) -> tuple[Tensor, Tensor]:
-        bunches = apart(batch, self._model.by_energy)
-        read = [cast(AdaptiveWorker, worker).read(shots) for worker, shots in zip(self._workers, bunches)]
-        moments, places = (torch.stack(each, dim=1) for each in zip(*read))
-        return moments, places
-
     def measure(self, moments: Tensor, places: Tensor) -> Findings:
         workers = [cast(AdaptiveWorker, worker) for worker in self._workers]
         return self._joined([w.measure(moments[:, n], places[:, n]) for n, w in enumerate(workers)], places)

@@ -15,7 +15,7 @@ from ..common.columns import with_status
 from ..common.curves import FWHM_PER_SIGMA
 from ..common.duration import with_duration
 from ..common.interface import Findings, Model
-from ..common.sample import Reduced, moments_of, places_of
+from ..common.sample import Reduced, places_of, slice_batch
 from ..common.template import Template
 from .estimator import Estimator
 from .inpainter import Inpainter
@@ -89,10 +89,8 @@ class FastWorker:
         self.batch_shots = CPU_BATCH_SHOTS if device.type == "cpu" else GPU_BATCH_SHOTS
 
     def __call__(self, batch: Sequence[Reduced], masks_fs: Tensor | None = None) -> Findings:
-        return self.measure(*self.read(batch), masks_fs)
-
-    def read(self, batch: Sequence[Reduced]) -> tuple[Tensor, Tensor]:
-        return moments_of(batch, self._estimator.template.time_fs), places_of(batch, self._device)
+        moments = slice_batch(batch, self._device).on_axis(self._estimator.template.time_fs)
+        return self.measure(moments, places_of(batch, self._device), masks_fs)
 
     @torch.inference_mode()
     def measure(

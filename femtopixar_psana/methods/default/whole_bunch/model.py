@@ -14,7 +14,7 @@ from ...common.columns import with_status
 from ...common.curves import gaussian
 from ...common.interface import WHOLE_BUNCH, Findings, Model
 from ...common.misfit import TOLERANCE, as_scores
-from ...common.sample import Reduced, moments_of, places_of
+from ...common.sample import Reduced, places_of, slice_batch
 from ...common.summary import CURRENT_TERMS, SPREAD_TERM, SummaryRange
 from ...common.template import LOSS, SPREAD, Template
 from ..lasing_mode import LEAST_FILLING
@@ -93,10 +93,8 @@ class WholeBunchWorker:
 
     def __call__(self, batch: Sequence[Reduced], masks_fs: Tensor | None = None) -> Findings:
         """The mask covers everything, so `masks_fs` changes nothing."""
-        return self.measure(*self.read(batch))
-
-    def read(self, batch: Sequence[Reduced]) -> tuple[Tensor, Tensor]:
-        return moments_of(batch, self._fit.terms.template.time_fs), places_of(batch, self._device)
+        moments = slice_batch(batch, self._device).on_axis(self._fit.terms.template.time_fs)
+        return self.measure(moments, places_of(batch, self._device))
 
     @torch.inference_mode()
     def measure(self, moments: Tensor, places: Tensor) -> Findings:
