@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import getitem
 
 import numpy as np
 
@@ -73,10 +72,13 @@ class Inspection:
                     part,
                     alone,
                     replace(self.reduced, slices=islands[number]),
-                    partial(getitem, self.findings.parts, place),
+                    partial(self._of_bunch, place),
                 )
             )
         return parts
+
+    def _of_bunch(self, place: int) -> Findings:
+        return self.findings.parts[place]
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Current (kA), mean energy (MeV) and variance (MeV^2) as (3, bins), with lasing and without."""

@@ -15,10 +15,9 @@ from scipy import special
 from scipy.linalg import blas, lapack
 
 Array = np.ndarray
-RESHAPING = "flatten", "unflatten", "view", "view_as", "reshape"
 
 
-def expanded(x: Array, shape: tuple[int, ...]) -> Array:
+def _expanded(x: Array, shape: tuple[int, ...]) -> Array:
     """A copy, as no worker writes to what it has expanded. That is quicker than `broadcast_to`."""
     result = np.empty(shape, x.dtype)
     result[...] = x
@@ -101,7 +100,7 @@ def _repeat_pixels(x: Array, *, scale_factor: Sequence[int], mode: str, **_: Any
 def _norm(x: Array, *, dim: Any, p: str = "fro", keepdim: bool = False, dtype: None = None) -> Array:
     if p != "fro":
         raise ValueError("only the Euclidean norm")
-    return np.sqrt(np.add.reduce(x * x, dim, None, None, keepdim))
+    return np.sqrt((x * x).sum(dim, keepdims=keepdim))
 
 
 def _convolve_row(
@@ -115,6 +114,11 @@ def _convolve_row(
     return (weight.reshape(outputs, -1) @ windows.reshape(-1, count) + bias[:, None])[None, :, None]
 
 
+# These take the array and the shape of the result.
+SHAPING: dict[str, Callable[..., Any]] = {
+    "expand": _expanded,
+    **dict.fromkeys(("flatten", "unflatten", "view", "view_as", "reshape"), Array.reshape),
+}
 NUMPY_CALLS: dict[str, Callable[..., Any]] = {
     "__getitem__": operator.getitem,
     "__setitem__": operator.setitem,

@@ -1,4 +1,4 @@
-"""On one shot, a worker's time goes to a thousand small torch calls. Numpy does most in a fraction of the time.
+"""On one shot, a worker's time goes to a thousand small torch calls, of which numpy does most far sooner.
 
 So the calls are recorded once. Those that the input does not enter are dropped, and the rest are replayed.
 """
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .numpy_calls import NUMPY_CALLS, RESHAPING, expanded
+from .numpy_calls import NUMPY_CALLS, SHAPING
 
 Arrays = dict[str, np.ndarray]
 # What may be asked of a tensor without the answer hanging on its values.
@@ -88,10 +88,9 @@ class Replay:
         return statement
 
     def _in_numpy(self, call: _Call, results: list[Tensor]) -> str | None:
-        if call.name in RESHAPING:
-            expression = f"{self._text(call.arguments[0], _array)}.reshape({tuple(call.result.shape)})"
-        elif call.name == "expand":
-            expression = f"{self._constant(expanded)}({self._text(call.arguments[0], _array)}, {tuple(call.result.shape)})"
+        if call.name in SHAPING:
+            shaped = self._text(call.arguments[0], _array)
+            expression = f"{self._constant(SHAPING[call.name])}({shaped}, {tuple(call.result.shape)})"
         elif call.name in NUMPY_CALLS:
             arguments = [self._text(each, _array) for each in call.arguments]
             arguments += [f"{name}={self._text(each, _array)}" for name, each in call.options.items()]
