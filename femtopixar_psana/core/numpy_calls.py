@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import special
@@ -29,7 +29,7 @@ def _clamp(x: Array, min: Any = None, max: Any = None) -> Array:
     return x if max is None else np.minimum(x, max)
 
 
-def _reduction(function: np.ufunc) -> Callable[..., Array]:
+def _reduction(function: Any) -> Callable[..., Array]:
     return lambda x, dim, keepdim=False: function.reduce(x, dim, None, None, keepdim)
 
 
@@ -117,7 +117,7 @@ def _convolve_row(
 # These take the array and the shape of the result.
 SHAPING: dict[str, Callable[..., Any]] = {
     "expand": _expanded,
-    **dict.fromkeys(("flatten", "unflatten", "view", "view_as", "reshape"), Array.reshape),
+    **dict.fromkeys(("flatten", "unflatten", "view", "view_as", "reshape"), cast(Any, Array.reshape)),
 }
 NUMPY_CALLS: dict[str, Callable[..., Any]] = {
     "__getitem__": operator.getitem,

@@ -129,7 +129,8 @@ class Replay:
         return f"[{items}]" if isinstance(value, list) else f"({items})"
 
     def _constant(self, value: Any) -> str:
-        self._scope[name := f"constant{len(self._scope)}"] = value
+        name = f"constant{len(self._scope)}"
+        self._scope[name] = value
         return name
 
 
