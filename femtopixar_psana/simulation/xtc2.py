@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from ..core.errors import InputError
 from ..sources.compat import import_psana
 
 Readings = Mapping[str, Mapping[str, Any]]  # detector, then field
@@ -110,9 +111,14 @@ class _Writer:
     ) -> None:
         psana = import_psana()
         self._file, self._buffer, self._editor = file, buffer, psana.dgramedit
-        self._configure = self._editor.DgramEdit(
-            transition_id=psana.psexp.TransitionId.Configure, ts=timestamp, bufsize=BUFFER_BYTES
-        )
+        try:
+            self._configure = self._editor.DgramEdit(
+                transition_id=psana.psexp.TransitionId.Configure, ts=timestamp, bufsize=BUFFER_BYTES
+            )
+        except AttributeError as error:
+            raise InputError(
+                f"this psana cannot write runs ({error}); that takes one from September 2025 on"
+            ) from error
         self._records = {}
         for number, detector in enumerate(detectors):
             handle = self._configure.Detector(
