@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import shutil
 from pathlib import Path
 
 import h5py
-from bench import DARK, LASING, SHOTS, TEST, Bench
+from bench import DARK, LASING, OFF, SHOTS, TEST, Bench
 from timing import command, cost_of, femtopixar, say, scored_file, truth_uj
 
 import femtopixar_psana as fp
@@ -29,6 +30,14 @@ def training(bench: Bench) -> None:
     )
 
 
+def process(bench: Bench) -> None:
+    runs = bench.run("small", LASING), "--off", bench.run("small", OFF), "--dark", bench.run("small", DARK)
+    shutil.rmtree(folder := bench.root / "processed", ignore_errors=True)
+    cost = femtopixar("process", *runs, "-o", folder, ranks=2)
+    answer = scored_file(folder / "result.h5", truth_uj(bench.root / "small", LASING), MOST_UJ["small"])
+    say("`process`, 4,000 and 1,000 shots, 2 ranks", cost, answer)
+
+
 def analysis(bench: Bench) -> None:
     for setup in MOST_UJ:
         words = bench.run(setup, TEST), "--model", bench.model(setup), "--dark", bench.dark(setup)
@@ -39,6 +48,17 @@ def analysis(bench: Bench) -> None:
             per_shot(bench, setup, f"frame file, {setup} frames, one core", (frames, *words[1:]), cores=1)
             frames.unlink()
         if setup == "full":
+            first = _analysed(bench, words).rename(bench.root / "first.h5")
+            per_shot(
+                bench, setup, "a result, again, one core", (first, "--model", bench.model(setup)), cores=1
+            )
+            with h5py.File(first) as file:
+                kept = sum(dataset.nbytes for dataset in file["slices"].values())
+            say(
+                "a shot's bytes in a result",
+                f"{first.stat().st_size / SHOTS[TEST]:.0f}; slices {kept / SHOTS[TEST]:.0f}",
+            )
+            say("`check`, 500 full frames, no model", cost_of(command("check", words[0])))
             say("`check`, 500 full frames", cost_of(command("check", *words)))
             say(
                 "`show`, 3 shots of a result",

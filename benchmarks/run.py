@@ -13,17 +13,20 @@ import commands
 import live
 import loops
 import scale
+import sparse
 from bench import Bench
 from timing import CORES
 
 PARTS = {
     "training": commands.training,
+    "process": commands.process,
     "analysis": commands.analysis,
     "loops": loops.loops,
     "monitor": live.monitor,
     "methods": commands.methods,
     "long-runs": scale.long_runs,
     "gather": scale.gather,
+    "sparse-camera": sparse.sparse_camera,
     "long-training": scale.long_training,
 }
 
