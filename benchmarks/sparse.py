@@ -39,8 +39,8 @@ def sparse_camera(bench: Bench) -> None:
 
     write_run(folder, daq.EXPERIMENT, 1, daq.streams(BEAMLINES["small"]), events())
     source = f"exp={daq.EXPERIMENT},run=1,dir={folder}"
-    run, began = open_source(source, World(), Request())._run, time.perf_counter()
-    deque(run.events(), 0)
+    opened, began = open_source(source, World(), Request()), time.perf_counter()
+    deque(opened._run.events(), 0)
     their_us = 1e6 * (time.perf_counter() - began) / EVENTS
     cost = femtopixar("analyze", source, "--model", model, "-o", result)
     dense = femtopixar("analyze", bench.run("small", TEST), "--model", model, "-o", folder / "dense.h5")

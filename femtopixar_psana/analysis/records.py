@@ -99,7 +99,7 @@ class Records:
 
     def read(self, name: str | None = None) -> np.ndarray:
         values = np.empty(len(self), self.dtype[name] if name else self.dtype)
-        for owner in np.unique(self.owners).tolist():
+        for owner in np.flatnonzero(np.bincount(self.owners)).tolist():
             own = self.owners == owner
             values[own] = self.holders[owner].read(self.places[own], name)
         return values

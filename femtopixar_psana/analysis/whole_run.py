@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -37,19 +37,22 @@ class JudgedRun:
         default_factory=lambda: np.empty(0, int)
     )  # rows with the frame before theirs
 
-    def batches(self, size: int) -> Iterator[np.ndarray]:
-        """The final rows, in the records' order."""
+    @cached_property
+    def _reasons(self) -> np.ndarray:
         reasons = np.zeros(len(self.records), np.int8)
         for segment in self.segments:
             reasons[segment.rows] = segment.status
         reasons[self.repeated] = Status.REPEATED_FRAME
-        for number, chunk in enumerate(self.records.chunks(size)):
-            rows = as_rows(chunk.read())
-            flag(rows, reasons[number * size : (number + 1) * size])
-            yield rows
+        return reasons
 
-    def rows(self) -> np.ndarray:
-        return np.concatenate([as_rows(np.empty(0, self.records.dtype)), *self.batches(CHUNK_SHOTS)])
+    def rows(self, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The final rows of these records."""
+        records = self.records[chosen]
+        rows = np.concatenate(
+            [as_rows(np.empty(0, records.dtype)), *(as_rows(c.read()) for c in records.chunks(CHUNK_SHOTS))]
+        )
+        flag(rows, self._reasons[chosen])
+        return rows
 
 
 def judge_in_memory(analyzer: Analyzer, batches: Iterable[np.ndarray], frozen: bool = False) -> JudgedRun:

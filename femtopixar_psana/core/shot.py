@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from dataclasses import dataclass
 from math import nan
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +41,13 @@ class Shot:
     beam_energy_mev: float = nan
     beam_status: Status = Status.OK
     tilt_deg: float = 0.0
+
+    @staticmethod
+    def without_frame(**fields: Any) -> Shot:
+        """At LCLS-II nearly every event is one, and a frozen class's own constructor is slow."""
+        shot = object.__new__(Shot)
+        vars(shot).update(fields, image=None)
+        return shot
 
     @property
     def frame_checksum(self) -> int:

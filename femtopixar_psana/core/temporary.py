@@ -9,21 +9,17 @@ from contextlib import contextmanager
 _ABSENT = object()
 
 
-class temporary_attribute:
-    """A class, as it is entered for every event, and a generator would cost several times as much."""
-
-    def __init__(self, holder: object, name: str, value: object) -> None:
-        self._holder, self._name, self._value = holder, name, value
-
-    def __enter__(self) -> None:
-        self._before = getattr(self._holder, self._name, _ABSENT)
-        setattr(self._holder, self._name, self._value)
-
-    def __exit__(self, *_: object) -> None:
-        if self._before is _ABSENT:
-            delattr(self._holder, self._name)
+@contextmanager
+def temporary_attribute(holder: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(holder, name, _ABSENT)
+    setattr(holder, name, value)
+    try:
+        yield
+    finally:
+        if before is _ABSENT:
+            delattr(holder, name)
         else:
-            setattr(self._holder, self._name, self._before)
+            setattr(holder, name, before)
 
 
 @contextmanager

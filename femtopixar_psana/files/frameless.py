@@ -6,6 +6,7 @@ import struct
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
 
@@ -33,14 +34,20 @@ class Frameless:
     def read(self, places: np.ndarray, name: str | None = None) -> np.ndarray:
         if name in (KEPT.names or ()):
             return self.events[name][places]
-        blank = blank_rows(1, self.dtype)
-        blank["status"] = Status.NO_FRAME
+        blank = _blank(self.dtype)
         if name:
             return blank[name].repeat(len(places), axis=0)
         records, events = blank.repeat(len(places)), self.events[places]
         for kept in KEPT.names or ():
             records[kept] = events[kept]
         return records
+
+
+@cache
+def _blank(dtype: np.dtype) -> np.ndarray:
+    blank = blank_rows(1, dtype)
+    blank["status"] = Status.NO_FRAME
+    return blank
 
 
 def divert_frameless(shots: Iterable[Shot], path: Path) -> Iterator[Shot]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,14 +20,15 @@ from ..analysis.whole_run import JudgedRun
 from ..core.columns import columns_of
 from ..core.status import REASONS_JSON, Status
 from ..methods.common.interface import Model
+from .frameless import Frameless
 from .hdf5 import FORMAT_VERSIONS, creating
 from .model import write_model
 from .parts import BLOCK_ROWS, slices_of
 from .result_layout import ABOUT, MODELS, ROWS
-from .slices import SLICES, write_slices
+from .slices import write_slices
 
-CHUNK_ROWS = 256
-SPARSE_SHARE = 0.25  # of the rows, that hold a bunch
+CHUNK_ROWS, SPARSE_CHUNK_ROWS, LONGEST_BLOCK = 256, 16, 1 << 16
+SPARSE_SHARE = 0.25  # of the rows, that have a frame
 
 
 @dataclass(frozen=True)
@@ -40,31 +41,55 @@ def write_result(
     run: JudgedRun, read: Records, model: Model, about: Mapping[str, Any], target: Path, psana1: bool = False
 ) -> Tally:
     """`read` are its records as first measured. Memory holds a block of rows, and a few integers a row."""
-    timestamps = np.empty(len(run.records), np.int64)
-    statuses: Counter[int] = Counter()
+    framed = ~np.array([isinstance(holder, Frameless) for holder in read.holders], bool)[read.owners]
+    sparse = framed.sum() < SPARSE_SHARE * len(framed)
+    blocks = list(_blocks(framed))
     with creating(target, "result") as file:
         _describe(file, model.time_fs, about)
-        write_slices(file, map(slices_of, read.chunks(BLOCK_ROWS)), model.bunches)
+        write_slices(file, (slices_of(read[block]) for block in blocks), model.bunches)
         for name in dict.fromkeys(segment.model for segment in run.segments if segment.model):
             write_model(
                 run.workspace.model(name), file.create_group(f"{ABOUT}/{MODELS}/{name}"), compress=True
             )
-        sparse = len(file[SLICES]["row"]) < SPARSE_SHARE * len(timestamps)
-        datasets = _create_columns(file.create_group(ROWS), run.records.dtype, len(timestamps), sparse)
+        datasets = _create_columns(file.create_group(ROWS), read.dtype, len(read), sparse)
         names = (
             {"timestamp": "event_time", "fiducials": "fiducials"} if psana1 else {"timestamp": "timestamp"}
         )
         for column, name in names.items():
-            datasets[column] = file.create_dataset(name, len(timestamps), np.int64)
+            datasets[column] = file.create_dataset(name, len(read), np.int64)
             datasets[column].attrs["units"] = "1"
-        for number, rows in enumerate(run.batches(BLOCK_ROWS)):
-            block = slice(number * BLOCK_ROWS, number * BLOCK_ROWS + len(rows))
-            for name, dataset in datasets.items():
-                dataset[block] = rows[name]
-            timestamps[block] = rows["timestamp"]
-            statuses.update(dict(enumerate(np.bincount(rows["status"]).tolist())))
+        for block in blocks:
+            _write_block(datasets, block, run, framed[block])
+        timestamps, statuses = datasets["timestamp"][()], np.bincount(datasets["status"][()]).tolist()
     repeated = int(np.count_nonzero(timestamps[1:] == timestamps[:-1]))
-    return Tally(Counter({Status(code): count for code, count in (+statuses).items()}), repeated)
+    return Tally(+Counter({Status(code): count for code, count in enumerate(statuses)}), repeated)
+
+
+def _blocks(framed: np.ndarray) -> Iterator[slice]:
+    """Only rows with a frame weigh much, so a block may hold many of the others."""
+    first, held = 0, 0
+    for start in range(0, len(framed), BLOCK_ROWS):
+        held += int(framed[start : start + BLOCK_ROWS].sum())
+        stop = min(start + BLOCK_ROWS, len(framed))
+        if held >= BLOCK_ROWS // 4 or stop - first >= LONGEST_BLOCK or stop == len(framed):
+            yield slice(first, stop)
+            first, held = stop, 0
+
+
+def _write_block(
+    datasets: Mapping[str, h5py.Dataset], block: slice, run: JudgedRun, framed: np.ndarray
+) -> None:
+    places = np.arange(block.start, block.stop)
+    rows, others = run.rows(places[framed]), run.records[places[~framed]]
+    for name, dataset in datasets.items():
+        if framed.all():
+            dataset[block] = rows[name]
+        elif np.isnan(dataset.fillvalue):
+            dataset[places[framed]] = rows[name]  # what is not written reads as NaN
+        else:
+            values = np.empty((len(places), *dataset.shape[1:]), dataset.dtype)
+            values[framed], values[~framed] = rows[name], others.read(name)
+            dataset[block] = values
 
 
 def describe_steps(
@@ -86,8 +111,12 @@ def _create_columns(group: h5py.Group, dtype: np.dtype, rows: int, sparse: bool)
     for column in columns_of(dtype):
         shape = (rows, *dtype[column.name].shape)
         profile = column.per.endswith("bin")
-        chunks = (min(rows, CHUNK_ROWS if profile else BLOCK_ROWS), *shape[1:])
-        options = {"chunks": chunks, "compression": 1} if rows and (profile or sparse) else {}
+        chunks = (
+            min(rows, (SPARSE_CHUNK_ROWS if sparse else CHUNK_ROWS) if profile else BLOCK_ROWS),
+            *shape[1:],
+        )
+        options: dict[str, Any] = {"chunks": chunks, "compression": 1} if rows and (profile or sparse) else {}
+        options |= {"fillvalue": np.nan} if profile else {}
         datasets[column.name] = group.create_dataset(column.name, shape, column.dtype, **options)
         datasets[column.name].attrs.update(units=column.units, description=column.meaning)
     datasets["status"].attrs["reasons"] = REASONS_JSON

@@ -12,8 +12,9 @@ import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -162,28 +163,36 @@ def read_in_place(psana: Any, events: Iterator[Any], damaged: Callable[[str, int
     On a zeroed datagram it aborts, or goes on without a word. So `damaged` is told its file and byte.
     Without these names, psana reads in its own way.
     """
-    manager: Any = getattr(psana.psexp.event_manager, "EventManager", None)
-    if (read_with_retries := getattr(manager, "_read", None)) is None:
-        yield from events
-        return
+    loop = _hooked(getattr(psana.psexp.event_manager, "EventManager", None))
+    while True:
+        loop.damaged = damaged
+        try:
+            event = next(events, None)
+        finally:
+            loop.damaged = None  # the caller may read runs of its own
+        if event is None:
+            return
+        yield event
+
+
+@cache
+def _hooked(manager: Any) -> threading.local:
+    """psana reads as ever, but while `damaged` is set. To change the class for each event would be slow."""
+    loop, read_with_retries = threading.local(), getattr(manager, "_read", None)
 
     def read(self: Any, descriptor: int, size: int, offset: int) -> Any:
-        chunk = np.empty(size, np.uint8)
-        if os.preadv(descriptor, [chunk.data], offset) != size:
-            return read_with_retries(self, descriptor, size, offset)
+        chunk = np.empty(size, np.uint8) if getattr(loop, "damaged", None) else None
+        if chunk is None or os.preadv(descriptor, [chunk.data], offset) != size:
+            return cast(Any, read_with_retries)(self, descriptor, size, offset)
         if (sound := sound_bytes(chunk.data)) < size:
-            damaged(str(Path(f"/proc/self/fd/{descriptor}").readlink()), int(offset) + sound)
+            loop.damaged(str(Path(f"/proc/self/fd/{descriptor}").readlink()), int(offset) + sound)
             with suppress(AttributeError):
                 _empty_the_damaged(self, list(self.dm.fds).index(descriptor), chunk.data)
         return chunk.data
 
-    ours = temporary_attribute(manager, "_read", read)
-    while True:
-        with ours:  # never while the caller has control
-            event = next(events, None)
-        if event is None:
-            return
-        yield event
+    if read_with_retries:
+        manager._read = read
+    return loop
 
 
 def _empty_the_damaged(manager: Any, stream: int, chunk: memoryview) -> None:

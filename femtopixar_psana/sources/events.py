@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
 from math import isfinite, nan
 from typing import Any
 
@@ -110,17 +109,16 @@ class EventReader:
         frame, charge_pc = self._frame(event), _number(charge)
         if CHARGE not in self.layout or charge_pc > FEWEST_ELECTRONS:
             charge_pc *= ELECTRON_PC
-        shot = partial(
-            Shot,
-            charge_pc=charge_pc,
-            gem_uj=gem_uj if isfinite(gem_uj) else nan,
-            timestamp=timestamp,
-            serial=timestamp if serial is None else serial,
-            fiducials=fiducials,
-            step=self._daq.step(timestamp),
-        )
-        if frame is None and not self._every_event:  # at LCLS-II, nearly every event
-            return shot(None, status=Status.NO_FRAME if identity else Status.NO_EVENT_ID)
+        shared: dict[str, Any] = {
+            "charge_pc": charge_pc,
+            "gem_uj": gem_uj if isfinite(gem_uj) else nan,
+            "timestamp": timestamp,
+            "serial": timestamp if serial is None else serial,
+            "fiducials": fiducials,
+            "step": self._daq.step(timestamp),
+        }
+        if frame is None and not self._every_event:
+            return Shot.without_frame(status=Status.NO_FRAME if identity else Status.NO_EVENT_ID, **shared)
         image, origin_px, fs_per_px, mev_per_px, status = None, None, nan, nan, Status.NO_BEAM_DATA
         if frame is not None:  # at SLAC, PVs have been wrong on events without a frame
             self._refresh_pvs(event)
@@ -138,7 +136,7 @@ class EventReader:
         beam_status = status if identity else Status.NO_EVENT_ID
         if image is None:
             status = Status.NO_FRAME if frame is None else Status.BAD_FRAME
-        return shot(
+        return Shot(
             image,
             fs_per_px,
             mev_per_px,
@@ -147,6 +145,7 @@ class EventReader:
             beam_energy_mev=beam_energy_mev,
             beam_status=beam_status,
             tilt_deg=self._tilt_deg,
+            **shared,
         )
 
     def _reader(self, text: str) -> Reader:

@@ -115,7 +115,8 @@ def _sound_part(
     streams: list[str], files: list[Path], walks: list[_Walk], cut: list[_Walk], request: Request
 ) -> RunFiles:
     # psana makes an event of each datagram that repeats a timestamp within its stream.
-    events = np.unique(np.concatenate([found.events for found in walks]))
+    events = np.sort(np.concatenate([found.events for found in walks]), kind="stable")
+    events = events[np.r_[True, events[1:] != events[:-1]][: len(events)]]  # np.unique is far slower
     copies = np.ones(len(events), np.int32)
     for found in walks:
         np.maximum(
@@ -179,7 +180,7 @@ def _walk(path: Path, most: int | None = None) -> _Walk:
         timestamp, kind, size, _ = header
         largest = max(largest, size)
         times.append(timestamp)
-        if kind in (*_EVENTS, _END_RUN) and events and timestamp < events[-1]:
+        if events and timestamp < events[-1] and kind in (*_EVENTS, _END_RUN):
             # Either may be the garbled one. psana's event builder would fail on it.
             if len(events) < 2 or timestamp >= events[-2]:
                 events.pop()
