@@ -36,7 +36,7 @@ def status_of(shot, dark):
 def test_fast_filters_equal_scipys(seed):
     rng = np.random.default_rng(seed)
     counts = rng.normal(size=rng.integers(5, 60, 2))
-    assert np.array_equal(median_above(counts, 0.2), ndimage.median_filter(counts, 3, mode="constant") > 0.2)
+    assert np.array_equal(median_above(counts, 0.2), ndimage.median_filter(counts, 3, mode="nearest") > 0.2)
     region, (rows, columns) = counts > 2, rng.integers(0, 12, 2)
     box = np.ones((2 * rows + 1, 2 * columns + 1))
     assert np.array_equal(widen(region.view(np.uint8), rows, columns), ndimage.binary_dilation(region, box))
