@@ -69,7 +69,10 @@ def _measured(source: Source, options: Namespace, world: World) -> Dark:
 def _unless_beam(options: Namespace) -> Dark | None:
     source = source_from(options.source, options, World(), frames_only=True, sound_part=True)
     shots = source.all_shots(DARK_FRAMES)
-    first = first_frames(shots)
+    framed = (shot for shot in shots if shot.image is not None)
+    first = first_frames(
+        show_progress(framed, "reading", "frame", min(DARK_FRAMES, source.count or DARK_FRAMES))
+    )
     deque(shots, 0)  # it raises at its end, if any of them was damaged
     try:
         return median_of(first)

@@ -44,7 +44,8 @@ class Status(IntEnum):
 ADVICE = {
     Status.NO_FRAME: "the event holds no camera frame; that is normal for a camera below beam rate. "
     "If none does, check that the camera is triggered and recorded",
-    Status.NO_BEAM_DATA: "the event holds no ebeam data; check that it is in the DAQ partition",
+    Status.NO_BEAM_DATA: "the event holds no ebeam data; check that it is in the DAQ partition, "
+    "or give the amplitude, phase and charge with --use",
     Status.BEAM_DATA_DAMAGED: "ebeam marks the dump charge or the XTCAV amplitude or phase as damaged; "
     "have ebeam checked, or give the value with --use",
     Status.BAD_CALIBRATION: "a calibration value or the RF amplitude is zero, missing or absurd; "

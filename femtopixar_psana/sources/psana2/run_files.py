@@ -153,7 +153,10 @@ def _why_missing(address: RunAddress, stem: str, being_written: bool) -> str:
     if being_written:
         return f"{run} is still being written to {folder}; try again when it is whole"
     if any(folder.glob(f"{stem}-s*.xtc2")):
-        return f"{run} has no index in {folder / 'smalldata'}; restore it, or give the .xtc2 file as SOURCE"
+        return (
+            f"{run} has no index in {folder / 'smalldata'}; have its .smd.xtc2 files restored, "
+            "or make one for each stream with psana's smdwriter"
+        )
     present = sorted({path.name.rsplit("-s", 1)[0] for path in folder.glob("*-r*-s*.xtc*")})
     return f"{run} is not in {folder}; the last runs there are: {', '.join(present[-8:]) or 'none'}"
 
