@@ -122,7 +122,7 @@ def test_the_rows_so_far_are_kept_when_the_server_dies(model_file, scored, tmp_p
     data.write_bytes(content[: headers[-3].offset] + 25 * events + end)
     with shmem_server(tag, data, loops=1, rate_hz=40):
         job = subprocess.Popen(words, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
-        while job.poll() is None and not any(tmp_path.glob("r.h5.partial/rows-*")):
+        while job.poll() is None and not any(p.stat().st_size for p in tmp_path.glob("r.h5.partial/rows-*")):
             time.sleep(0.1)
     try:
         _, said = job.communicate(timeout=60)

@@ -12,9 +12,8 @@ import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -163,36 +162,32 @@ def read_in_place(psana: Any, events: Iterator[Any], damaged: Callable[[str, int
     On a zeroed datagram it aborts, or goes on without a word. So `damaged` is told its file and byte.
     Without these names, psana reads in its own way.
     """
-    loop = _hooked(getattr(psana.psexp.event_manager, "EventManager", None))
+    module = getattr(psana.psexp, "events", None)
+    stock: Any = getattr(module, "EventManager", None)
+    if module is None or not hasattr(stock, "_read"):
+        yield from events
+        return
+
+    class InPlace(stock):
+        def _read(self, descriptor: int, size: int, offset: int) -> Any:
+            chunk = np.empty(size, np.uint8).data
+            if os.preadv(descriptor, [chunk], offset) != size:
+                return super()._read(descriptor, size, offset)  # it has the retries
+            if (sound := sound_bytes(chunk)) < size:
+                damaged(str(Path(f"/proc/self/fd/{descriptor}").readlink()), int(offset) + sound)
+                with suppress(AttributeError):
+                    _empty_the_damaged(self, list(self.dm.fds).index(descriptor), chunk)
+            return chunk
+
     while True:
-        loop.damaged = damaged
+        module.EventManager = InPlace
         try:
             event = next(events, None)
         finally:
-            loop.damaged = None  # the caller may read runs of its own
+            module.EventManager = stock  # the caller may read runs of its own
         if event is None:
             return
         yield event
-
-
-@cache
-def _hooked(manager: Any) -> threading.local:
-    """psana reads as ever, but while `damaged` is set. To change the class for each event would be slow."""
-    loop, read_with_retries = threading.local(), getattr(manager, "_read", None)
-
-    def read(self: Any, descriptor: int, size: int, offset: int) -> Any:
-        chunk = np.empty(size, np.uint8) if getattr(loop, "damaged", None) else None
-        if chunk is None or os.preadv(descriptor, [chunk.data], offset) != size:
-            return cast(Any, read_with_retries)(self, descriptor, size, offset)
-        if (sound := sound_bytes(chunk.data)) < size:
-            loop.damaged(str(Path(f"/proc/self/fd/{descriptor}").readlink()), int(offset) + sound)
-            with suppress(AttributeError):
-                _empty_the_damaged(self, list(self.dm.fds).index(descriptor), chunk.data)
-        return chunk.data
-
-    if read_with_retries:
-        manager._read = read
-    return loop
 
 
 def _empty_the_damaged(manager: Any, stream: int, chunk: memoryview) -> None:
