@@ -485,4 +485,5 @@ def test_ranks_say_once_that_a_file_is_cut_short(frames, tmp_path):
     path = written(tmp_path, "pillow.tif", frames)
     path.write_bytes(path.read_bytes()[:-200_000])
     message = refusal("dark", path, "-o", tmp_path / "dark.h5", ranks=2)
-    assert len(message.splitlines()) == 1 and "cut short" in message
+    ours = message.split("-" * 40)[0]  # Open MPI adds a notice of its own, between rules
+    assert len(ours.splitlines()) == 1 and "cut short" in ours and message.count("cut short") == 1

@@ -28,6 +28,7 @@ def test_the_numpy_example():
 
 
 @pytest.mark.psana
+@pytest.mark.slow
 def test_the_papers_figures_example(tmp_path):
     sizes = {
         "OFF_SHOTS": "40",
@@ -110,7 +111,7 @@ def test_installed_outside_the_checkout_it_runs_the_main_job(model_file, model, 
         for path in environment.rglob("femtopixar_psana/views/**/*")
         if path.suffix in (".html", ".js")
     }
-    assert pages == {"report.html", "page.html", "page.js"}
+    assert pages == {"report.html", "page.html", "page.js", "page.plots.js"}
 
 
 def test_the_benchmarks_start():
