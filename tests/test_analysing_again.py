@@ -52,10 +52,7 @@ def test_another_model_gives_what_it_gives_on_the_frames(method, mixed, dark, of
         off_shots[:320], dark, settings=fp.TrainSettings(method=method, window_fs=(-20, 25), step_fs=1.3)
     )
     results = [read_result(analysed(source, other, tmp_path / f"{n}.h5")) for n, source in enumerate(mixed)]
-    # On a pulse that is mere noise, a Gaussian's fit amplifies rounding.
-    apart_fs = np.abs(results[0]["pulse_time_fs"] - results[1].pop("pulse_time_fs"))
-    assert not (apart_fs > 0.1 * results[0]["pulse_time_err_fs"]).any()
-    assert_same_rows(results[0], results[0] | results[1])
+    assert_same_rows(*results)
 
 
 @pytest.mark.parametrize("mode", ["taper", "twin"])

@@ -15,7 +15,6 @@ from ..imaging.slices import Slices
 
 SLICES = "slices"
 CHUNK_ROWS, CHUNK_COLUMNS = 1024, 16384
-MARGIN = 2  # empty columns that the interpolation to a time axis reaches
 # Each dataset's type, units and meaning. A part is all the light, and then each of twin bunches.
 OF_SHOT = {
     "beam_energy_mev": ("<f8", "MeV", "before the undulator; NaN when absent"),
@@ -40,10 +39,9 @@ def packed(shot: SlicedShot) -> bytes:
     numbers = [shot.beam_energy_mev, shot.slices.fs_per_px, shot.pieces, shot.apart]
     sums = []
     for part in (shot.slices, *shot.islands):
-        lit = part.sums[0].nonzero()[0]
-        first, stop = max(int(lit[0]) - MARGIN, 0), min(int(lit[-1]) + 1 + MARGIN, part.sums.shape[1])
-        numbers += stop - first, part.start_fs + first * part.fs_per_px, part.screen_mev, part.delay_fs
-        sums.append(part.sums[:, first:stop].astype("<f4", copy=False).tobytes("F"))
+        # Empty columns stay: without them times round otherwise, and a fit to mere noise amplifies that.
+        numbers += part.sums.shape[1], part.start_fs, part.screen_mev, part.delay_fs
+        sums.append(part.sums.astype("<f4", copy=False).tobytes("F"))
     numbers += [0] * len(OF_PART) * (_parts(shot.bunches) - len(sums))
     return b"".join([struct.pack(f"<{len(numbers)}d", *numbers), *sums])
 
