@@ -97,11 +97,15 @@ class Records:
     def chunks(self, size: int) -> Iterator[Records]:
         return (self[first : first + size] for first in range(0, len(self), size))
 
+    def by_holder(self) -> Iterator[tuple[Holder, np.ndarray]]:
+        """Each that holds any of these records, with a mask of those."""
+        for owner in np.flatnonzero(np.bincount(self.owners)).tolist():
+            yield self.holders[owner], self.owners == owner
+
     def read(self, name: str | None = None) -> np.ndarray:
         values = np.empty(len(self), self.dtype[name] if name else self.dtype)
-        for owner in np.flatnonzero(np.bincount(self.owners)).tolist():
-            own = self.owners == owner
-            values[own] = self.holders[owner].read(self.places[own], name)
+        for holder, own in self.by_holder():
+            values[own] = holder.read(self.places[own], name)
         return values
 
     def replaced(self, revisions: Sequence[tuple[np.ndarray, Holder]]) -> Records:

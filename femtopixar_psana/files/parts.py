@@ -144,9 +144,8 @@ def in_time_order(parts: Sequence[Part], dtype: np.dtype) -> Records:
 def slices_of(records: Records) -> list[bytes]:
     """What was `packed` for each of these records."""
     found = np.full(len(records), b"", object)
-    for owner in np.flatnonzero(np.bincount(records.owners)).tolist():
-        if isinstance(holder := records.holders[owner], PartFile):
-            own = records.owners == owner
+    for holder, own in records.by_holder():
+        if isinstance(holder, PartFile):
             found[own] = np.array(holder.slices(records.places[own]), object)
     return found.tolist()
 
